@@ -1,0 +1,1 @@
+"""Runs a plan: job scheduling, steps and built-in actions."""

@@ -1,0 +1,1 @@
+"""Actions that rigrun carries out itself."""

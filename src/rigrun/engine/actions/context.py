@@ -1,0 +1,88 @@
+"""What a built-in action is, and what it may use."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+
+from rigrun.model.errors import RigrunError
+from rigrun.model.events import Artifact
+from rigrun.model.scope import RunFacts
+from rigrun.workflow.commands import Command
+
+
+class ActionContext(Protocol):
+    """One step's view of its job. An action fails its step by raising RigrunError."""
+
+    @property
+    def inputs(self) -> Mapping[str, str]:
+        """By lower-case name, without surrounding blanks. Empty ones are left out."""
+
+    @property
+    def version(self) -> str:
+        """What follows the "@": a tag, a branch or a commit."""
+
+    @property
+    def run(self) -> RunFacts: ...
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        """The whole environment that a script in this step would get."""
+
+    @property
+    def workspace(self) -> Path: ...
+
+    @property
+    def private(self) -> Path:
+        """A folder outside the workspace that is deleted with the job."""
+
+    @property
+    def home(self) -> Path:
+        """rigrun's home folder on the machine that runs the job."""
+
+    def host_path(self, path: str) -> Path:
+        """Where a path in an input is: "~" is expanded, and relative means in the workspace."""
+
+    def step_path(self, path: Path) -> str:
+        """What later steps call a path."""
+
+    def call(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: Path | None = None,
+        env: Mapping[str, str] | None = None,
+        check: bool = True,
+    ) -> tuple[int, str]:
+        """Run a host program in the job's process tree; return its exit code and its stdout.
+
+        `env` is the whole environment, by default the step's. Stderr goes to the step's log.
+        With `check`, an exit code other than 0 raises RigrunError.
+        """
+
+    def stop_if_asked(self) -> None:
+        """Raise if the step was cancelled or timed out. Long loops call this; `call` does too."""
+
+    def apply(self, command: Command) -> None:
+        """Set an output or a variable, extend PATH, print or annotate, as a script could."""
+
+    def announce(self, artifact: Artifact) -> None:
+        """Put a stored artifact in the run's events."""
+
+
+class Action(Struct, frozen=True):
+    perform: Callable[[ActionContext], None]
+    # Inputs that are honoured, or that cannot change the result on a local machine.
+    inputs: frozenset[str]
+    # Real inputs that rigrun cannot honour, each with the values that ask for nothing.
+    unsupported: Mapping[str, tuple[str, ...]] = {}
+
+
+def flag(context: ActionContext, name: str, default: bool) -> bool:
+    value = context.inputs.get(name)
+    if value is None:
+        return default
+    if value.lower() not in ("true", "false"):
+        raise RigrunError(f"input '{name}' must be true or false, not '{value}'")
+    return value.lower() == "true"

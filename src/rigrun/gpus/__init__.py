@@ -1,0 +1,1 @@
+"""The GPU inventory, masks, the queue and leases."""

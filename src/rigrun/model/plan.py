@@ -1,0 +1,117 @@
+"""A workflow as the engine sees it, whatever dialect it was written in.
+
+A plan is frozen and serialisable. It holds expressions unevaluated, because a matrix, a label or
+an image may depend on the outputs of earlier jobs. The plan's dialect evaluates them.
+"""
+
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from rigrun.model.errors import Place, Problem
+
+Scalar: TypeAlias = bool | int | float | str | None
+Data: TypeAlias = "Scalar | list[Data] | dict[str, Data]"
+
+
+class Constant(Struct, frozen=True, tag=True):
+    value: Scalar
+    place: Place
+
+
+class Template(Struct, frozen=True, tag=True):
+    """Text that holds expressions, as it was written."""
+
+    text: str
+    place: Place
+
+
+class Items(Struct, frozen=True, tag=True):
+    items: tuple["Node", ...]
+    place: Place
+
+
+class Entries(Struct, frozen=True, tag=True):
+    entries: tuple[tuple[Constant | Template, "Node"], ...]
+    place: Place
+
+
+Node: TypeAlias = Constant | Template | Items | Entries
+
+
+class Condition(Struct, frozen=True):
+    """An expression that decides whether a job or step runs."""
+
+    text: str
+    place: Place
+
+
+class Script(Struct, frozen=True, tag=True):
+    text: Node
+    shell: Node | None = None
+    directory: Node | None = None
+
+
+class ActionCall(Struct, frozen=True, tag=True):
+    name: str  # Without its version: "actions/checkout", "./local", "docker://image".
+    version: str
+    place: Place
+    inputs: Node | None = None
+
+
+class Step(Struct, frozen=True):
+    work: Script | ActionCall
+    place: Place
+    name: Node  # The reader makes one up where the file gives none.
+    id: str = ""
+    condition: Condition | None = None
+    env: Node | None = None
+    timeout_minutes: Node | None = None
+    continue_on_error: Node | None = None
+
+
+class Job(Struct, frozen=True):
+    id: str
+    place: Place
+    name: Node | None = None
+    needs: tuple[str, ...] = ()
+    condition: Condition | None = None
+    strategy: Node | None = None
+    runs_on: Node | None = None
+    container: Node | None = None
+    # Outermost first: the workflow's, then the job's. Each is a mapping of variables.
+    env: tuple[Node, ...] = ()
+    # Outermost first. Each is a mapping with the keys "shell" and "working-directory".
+    defaults: tuple[Node, ...] = ()
+    timeout_minutes: Node | None = None
+    cancel_timeout_minutes: Node | None = None
+    continue_on_error: Node | None = None
+    outputs: Node | None = None
+    steps: tuple[Step, ...] = ()
+    # Valid syntax that the plan cannot express. A run that selects this job is refused.
+    unsupported: tuple[Problem, ...] = ()
+
+
+class Input(Struct, frozen=True):
+    name: str
+    place: Place
+    type: str = "string"
+    required: bool = False
+    default: Node | None = None
+    options: tuple[str, ...] = ()
+
+
+class Trigger(Struct, frozen=True):
+    event: str
+    inputs: tuple[Input, ...] = ()
+
+
+class Plan(Struct, frozen=True):
+    dialect: str
+    file: str
+    name: str
+    triggers: tuple[Trigger, ...]
+    jobs: tuple[Job, ...]  # In the file's order. Every name in `needs` is one of their ids.
+    title: Node | None = None
+    # As Job.unsupported, for syntax that concerns every job.
+    unsupported: tuple[Problem, ...] = ()

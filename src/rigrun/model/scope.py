@@ -1,0 +1,96 @@
+"""What an expression can know. The engine fills it in; a dialect gives it names."""
+
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+
+Result: TypeAlias = Literal["success", "failure", "cancelled", "skipped"]
+
+
+class Source(Struct, frozen=True):
+    """A snapshot of the user's source, named by hash."""
+
+    store: str  # Which of the home folder's object stores holds it.
+    commit: str  # HEAD itself if nothing is uncommitted, else a commit on top of HEAD.
+    head: str  # Empty before the first commit, and outside a repository.
+    ref: str  # "refs/heads/main" or "refs/tags/v1".
+    repository: str  # "owner/name".
+    origin: str = ""  # The URL of the user's `origin`, if there is one.
+    server_url: str = "https://github.com"
+    default_branch: str = "main"
+    message: str = ""
+    author_name: str = ""
+    author_email: str = ""
+
+
+class RunFacts(Struct, frozen=True):
+    """What holds for a whole run."""
+
+    id: int
+    number: int  # Counts the runs of this workflow file.
+    workflow: str
+    file: str  # Relative to the repository's root, where it is inside.
+    event: str
+    actor: str
+    source: Source
+    inputs: dict[str, Any] = {}
+    vars: dict[str, str] = {}
+    secrets: dict[str, str] = {}
+    env: dict[str, str] = {}  # From --env and the settings; below the workflow's own layers.
+
+
+class Leg(Struct, frozen=True):
+    """One combination of a matrix. A job without a matrix has one leg, with no values."""
+
+    values: dict[str, Any] = {}
+    label: str = ""  # What tells it from its siblings, such as "3.11, cpu".
+    index: int = 0
+    total: int = 1
+    fail_fast: bool = True
+    max_parallel: int | None = None
+
+
+class JobOutcome(Struct, frozen=True):
+    result: Result
+    outputs: dict[str, str] = {}
+
+
+class StepOutcome(Struct, frozen=True):
+    outcome: Result  # Before continue-on-error is applied.
+    conclusion: Result
+    outputs: dict[str, str] = {}
+
+
+class Status(Struct, frozen=True):
+    """How things stand: for a job, with its ancestors and the run; for a step, with its job.
+
+    All three are false for a job with a skipped ancestor.
+    """
+
+    succeeded: bool = True
+    failed: bool = False
+    cancelled: bool = False
+
+
+class Runner(Struct, frozen=True):
+    """Where a job's steps run. Paths are as the steps see them."""
+
+    name: str
+    workspace: str
+    temp: str
+    tool_cache: str
+    event_file: str
+    host_workspace: str  # The workspace as rigrun sees it.
+
+
+class Scope(Struct, frozen=True):
+    run: RunFacts
+    job: str = ""
+    needs: dict[str, JobOutcome] = {}
+    status: Status = Status()
+    leg: Leg | None = None
+    runner: Runner | None = None
+    env: dict[str, str] = {}
+    steps: dict[str, StepOutcome] = {}
+    step: str = ""  # The current step's id, or a name made up for it.
+    step_files: dict[str, str] = {}  # Variable -> path, for each of Dialect.step_files.

@@ -1,0 +1,34 @@
+"""Short helper commands, such as git's plumbing, that rigrun runs for itself."""
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rigrun.model.errors import RigrunError
+
+
+def capture(
+    argv: Sequence[str],
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    stdin: str = "",
+    check: bool = True,
+) -> tuple[int, str]:
+    """Run a command to its end; return its exit code and its stdout.
+
+    Text is coded as file names are, so that any path survives the trip.
+    """
+    try:
+        done = subprocess.run(
+            argv, cwd=cwd, env=env, input=os.fsencode(stdin), capture_output=True, check=False
+        )
+    except OSError as error:
+        raise RigrunError(
+            f"cannot run {argv[0]}: {error.strerror}", "Check that it is installed and on PATH."
+        ) from error
+    if check and done.returncode:
+        detail = done.stderr.decode(errors="replace").strip()
+        raise RigrunError(f"`{' '.join(argv)}` failed with exit code {done.returncode}: {detail}")
+    return done.returncode, os.fsdecode(done.stdout)

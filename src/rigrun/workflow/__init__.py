@@ -1,0 +1,1 @@
+"""Reads workflow files into plans, and gives their expressions a meaning."""

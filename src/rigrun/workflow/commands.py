@@ -1,0 +1,50 @@
+"""What a step can ask of the engine, in whatever way its dialect spells it."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+
+class SetOutput(Struct, frozen=True):
+    name: str
+    value: str
+
+
+class SetVariable(Struct, frozen=True):
+    name: str
+    value: str
+
+
+class AddPath(Struct, frozen=True):
+    folder: str
+
+
+class AddMask(Struct, frozen=True):
+    secret: str
+
+
+class AddSummary(Struct, frozen=True):
+    markdown: str
+
+
+class Annotate(Struct, frozen=True):
+    level: Literal["error", "warning", "notice"]
+    message: str
+    title: str = ""
+    file: str = ""
+    line: int | None = None
+
+
+class Print(Struct, frozen=True):
+    """Put a line in the log. Groups are stored as "##[group]TITLE" and "##[endgroup]"."""
+
+    line: str
+
+
+class FailStep(Struct, frozen=True):
+    message: str
+
+
+Command: TypeAlias = (
+    SetOutput | SetVariable | AddPath | AddMask | AddSummary | Annotate | Print | FailStep
+)

@@ -1,0 +1,84 @@
+"""The seam between the engine and a workflow language."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+
+from rigrun.model.plan import Condition, Data, Node, Plan
+from rigrun.model.scope import Leg, Scope
+from rigrun.workflow.commands import Command
+
+
+class Shell(Struct, frozen=True):
+    """How to run a script. "{0}" in an argument stands for the script's path."""
+
+    argv: tuple[str, ...]
+    suffix: str = ""
+    before: str = ""  # Text that goes around the script.
+    after: str = ""
+
+
+class LogReader(Protocol):
+    """Finds commands in one step's output."""
+
+    markers: tuple[bytes, ...]  # Only a line that starts with one, after blanks, is offered.
+
+    def read(self, line: str) -> Sequence[Command] | None:
+        """The commands on a line, which has no line ending. None if it is plain output."""
+
+
+class Dialect(Protocol):
+    """Gives a plan's expressions, conditions, variables and log commands their meaning.
+
+    A method that evaluates a node raises InputError, with the node's place, when an expression
+    fails or its value has the wrong type. A dialect keeps no state that depends on a run.
+    """
+
+    step_files: tuple[str, ...]  # Variables that each name a new, empty file for every step.
+
+    def default_event(self, plan: Plan) -> str: ...
+
+    def inputs(self, plan: Plan, event: str, given: Mapping[str, str]) -> dict[str, Data]:
+        """Typed values for the event's inputs, with defaults filled in."""
+
+    def event_payload(self, scope: Scope) -> str:
+        """The content of Runner.event_file."""
+
+    def holds(self, condition: Condition | None, scope: Scope) -> bool:
+        """Whether to run. No condition stands for the dialect's default one."""
+
+    def legs(self, strategy: Node | None, scope: Scope) -> tuple[Leg, ...]:
+        """At least one leg."""
+
+    def labels(self, runs_on: Node, scope: Scope) -> tuple[str, ...]:
+        """The runner labels; a runner group's name counts as one."""
+
+    def waits_for_jobs(self, node: Node) -> bool:
+        """Whether the node's value depends on the results or outputs of other jobs."""
+
+    def data(self, node: Node, scope: Scope) -> Data: ...
+
+    def text(self, node: Node, scope: Scope) -> str: ...
+
+    def number(self, node: Node, scope: Scope) -> float: ...
+
+    def flag(self, node: Node, scope: Scope) -> bool: ...
+
+    def texts(self, node: Node, scope: Scope) -> dict[str, str]:
+        """A mapping of text to text, such as `env`."""
+
+    def variables(self, scope: Scope) -> dict[str, str]:
+        """The predefined variables of a step, step files included."""
+
+    def is_predefined(self, name: str) -> bool:
+        """Whether a variable belongs to the CI system, so that it is not inherited or overridden."""
+
+    def shell(self, name: str | None) -> Shell:
+        """A named or custom shell, or the default one. Raises InputError for a bad one."""
+
+    def log_reader(self, scope: Scope) -> LogReader: ...
+
+    def read_step_file(self, variable: str, path: Path) -> Sequence[Command]:
+        """The commands in one of `step_files`, which is not empty, after its step."""

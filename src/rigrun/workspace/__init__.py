@@ -1,0 +1,1 @@
+"""Source snapshots and Python environments."""
