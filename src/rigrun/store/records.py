@@ -1,0 +1,58 @@
+"""Small versioned JSON files that a reader sees whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from rigrun.model.errors import RigrunError
+
+
+class Versioned(msgspec.Struct, frozen=True):
+    version: int
+
+
+Record = TypeVar("Record", bound=Versioned)
+
+
+@contextmanager
+def aside(folder: Path) -> Iterator[Path]:
+    """An unused name in a folder. Whatever still has that name at the end is removed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f".partial-{os.urandom(8).hex()}"
+    try:
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, data: bytes) -> None:
+    with aside(path.parent) as partial:
+        partial.write_bytes(data)
+        partial.replace(path)
+
+
+def write_record(path: Path, record: Versioned) -> None:
+    write_whole(path, msgspec.json.encode(record))
+
+
+def read_record(path: Path, kind: type[Record], newest: int) -> Record | None:
+    """The record in a file, or None if there is no such file."""
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        return None
+    try:
+        # The version comes first, because a newer record need not have today's fields.
+        version = msgspec.json.decode(data, type=Versioned).version
+        if version > newest:
+            raise RigrunError(
+                f"{path} has format version {version}, and this rigrun reads up to {newest}",
+                "Upgrade rigrun, or set RIGRUN_HOME to another folder.",
+            )
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.DecodeError as error:
+        raise RigrunError(f"{path} is damaged: {error}", "Delete it and run again.") from error

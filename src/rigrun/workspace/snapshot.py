@@ -1,0 +1,198 @@
+"""Turns a work tree, uncommitted changes included, into a commit, without altering it."""
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec import Struct
+
+from rigrun.model.errors import InputError, RigrunError
+from rigrun.model.scope import Source
+from rigrun.process.commands import capture
+from rigrun.store.records import write_whole
+from rigrun.workspace import urls
+from rigrun.workspace.changes import Changes, find_changes, patterns_within, store_files
+from rigrun.workspace.git import GITLINK, Git, lines
+from rigrun.workspace.repository import GitFolders, git_folders
+from rigrun.workspace.sources import VERSION, Lender, SourceStore, create_store
+from rigrun.workspace.trees import Edits, Entry, edit_tree
+
+_MESSAGE = "Uncommitted changes"
+_ORIGIN = "refs/remotes/origin/"
+
+
+class _Head(Struct, frozen=True):
+    tree: str = ""
+    # The year 2000. Builds take SOURCE_DATE_EPOCH from the commit, and zip has no date before 1980.
+    time: str = "946684800"
+    author_name: str = ""
+    author_email: str = ""
+    message: str = _MESSAGE
+
+
+def find_root(start: Path) -> Path:
+    """The top of the work tree that holds `start`, or `start` itself outside a repository."""
+    start = start.resolve()
+    return next((folder for folder in (start, *start.parents) if git_folders(folder)), start)
+
+
+def take_snapshot(root: Path, home: Path, include_ignored: Sequence[str] = ()) -> Source:
+    """Snapshot the work tree whose top is `root`. Its submodules each get a store of their own."""
+    root, home = root.resolve(), home.resolve()
+    if home == root:
+        raise InputError(
+            f"rigrun's home folder is the source folder itself, {root}",
+            "Set RIGRUN_HOME to a folder of its own.",
+        )
+    # As a gitignore pattern, "./data" would match nothing.
+    patterns = [text[1:] if text.startswith("./") else text for text in include_ignored]
+    try:
+        return _snapshot(root, home, patterns)
+    except OSError as error:
+        raise RigrunError(
+            f"cannot snapshot {root}: {error}",
+            f"Check that it is readable, and that {home} is writable and has free space.",
+        ) from error
+
+
+def _snapshot(root: Path, home: Path, include: Sequence[str]) -> Source:
+    folders = git_folders(root)
+    git = Git.isolated(capture, root, os.environ).with_env(
+        GIT_OPTIONAL_LOCKS="0",  # Or `git status` would refresh the index.
+        GIT_ALLOW_PROTOCOL="none",  # Or a partial clone could fetch into the user's objects.
+    )
+    config = {}
+    if folders:
+        git = git.with_env(GIT_DIR=str(folders.own), GIT_WORK_TREE=str(root))
+        config = git.config()
+    store = create_store(home, _lender(root, folders, config))
+    if not folders:
+        git = git.with_env(GIT_DIR=str(store.folder), GIT_WORK_TREE=str(root))
+    git = _with_private_lfs(git, store, config).with_config(("core.safecrlf", "false"))
+
+    with _with_private_split_index(git, store, folders) as reader:
+        changes = find_changes(reader, store, home, include)
+        edits = changes.known | _submodule_edits(reader, changes, home, include)
+        trust_modes = config.get("core.filemode", "true").lower() not in ("false", "no", "off", "0")
+        edits |= store_files(reader, store, changes.unread, trust_modes=trust_modes)
+
+    head = _read_head(git, changes.head) if changes.head else _Head()
+    origin = urls.shareable(config.get("remote.origin.url", ""), root)
+    ref = f"refs/heads/{changes.branch}" if changes.branch else _detached_ref(git, changes.head)
+    return Source(
+        store=store.folder.name,
+        commit=_commit(git, store, changes.head, head, edits),
+        head=changes.head,
+        ref=_text(ref),
+        repository=_text(urls.repository_name(origin, root)),
+        origin=_text(origin),
+        default_branch=_text(_default_branch(git, changes)),
+        message=head.message,
+        author_name=head.author_name or _text(config.get("user.name", "")),
+        author_email=head.author_email or _text(config.get("user.email", "")),
+    )
+
+
+def _lender(root: Path, folders: GitFolders | None, config: Mapping[str, str]) -> Lender:
+    if not folders:
+        return Lender(VERSION, os.fsencode(root))
+    return Lender(
+        VERSION,
+        os.fsencode(root),
+        object_format=config.get("extensions.objectformat", "sha1"),
+        git_folder=os.fsencode(folders.common),
+        lfs_folder=os.fsencode(folders.common / config.get("lfs.storage", "lfs")),
+        partial_filter=config.get("remote.origin.partialclonefilter", ""),
+    )
+
+
+def _with_private_lfs(git: Git, store: SourceStore, config: Mapping[str, str]) -> Git:
+    """Whenever git-lfs reads a file it stores a copy, and it may add to the repository's config."""
+    git = git.with_config(("lfs.storage", str(store.large_files)))
+    for key in ("filter.lfs.process", "filter.lfs.clean"):
+        if config.get(key):
+            git = git.with_config((key, f"GIT_DIR={shlex.quote(str(store.folder))} {config[key]}"))
+    return git
+
+
+@contextmanager
+def _with_private_split_index(
+    git: Git, store: SourceStore, folders: GitFolders | None
+) -> Iterator[Git]:
+    """Git touches the shared half of a split index on every read, so it is given a copy."""
+    shared = [path.name for path in folders.own.glob("sharedindex.*")] if folders else []
+    if not folders or not shared:
+        yield git
+        return
+    import shutil
+    import tempfile
+
+    with tempfile.TemporaryDirectory(dir=store.folder, prefix=".partial-") as name:
+        copy = Path(name)
+        (copy / "info").mkdir()
+        write_whole(copy / "commondir", os.fsencode(folders.common))
+        for file in ("HEAD", "index", "config.worktree", "info/sparse-checkout", *shared):
+            if (folders.own / file).exists():
+                # With its time, by which git tells which entries it cannot trust.
+                shutil.copy2(folders.own / file, copy / file)
+        yield git.with_env(GIT_DIR=name)
+
+
+def _submodule_edits(
+    git: Git, changes: Changes, home: Path, include: Sequence[str]
+) -> dict[str, Entry | None]:
+    recorded = {path: commit for path, (_, commit) in git.submodules().items()}
+    edits: dict[str, Entry | None] = {}
+    for path in dict.fromkeys([*recorded, *changes.moved]):
+        clone = git.cwd / path
+        if not clone.is_symlink() and git_folders(clone):
+            commit = _snapshot(clone, home, patterns_within(include, path)).commit
+            if path in changes.moved or commit != recorded[path]:
+                edits[path] = Entry(GITLINK, commit)
+    return edits
+
+
+def _read_head(git: Git, commit: str) -> _Head:
+    layout = "--format=%T%x00%ct%x00%an%x00%ae%x00%B"
+    output = git("rev-list", "--max-count=1", "--encoding=UTF-8", layout, commit, "--")
+    return _Head(*_text(output).partition("\n")[2].rstrip("\n").split("\0", 4))
+
+
+def _commit(git: Git, store: SourceStore, parent: str, head: _Head, edits: Edits) -> str:
+    if parent and not edits:
+        return parent
+    tree = edit_tree(git, store, parent, edits)
+    if tree == head.tree:
+        return parent
+    # Nothing here depends on the clock or the user, so the same files give the same commit.
+    stamp = f"rigrun <rigrun@localhost> {head.time} +0000"
+    parents = f"parent {parent}\n" if parent else ""
+    body = f"tree {tree}\n{parents}author {stamp}\ncommitter {stamp}\n\n{_MESSAGE}\n"
+    return store.write_object("commit", body.encode())
+
+
+def _detached_ref(git: Git, commit: str) -> str:
+    """A tag or branch at the commit. Never a guess, on which a release job might act."""
+    refs = lines(git("for-each-ref", "--format=%(refname)", f"--points-at={commit}"))
+    for prefix in ("refs/tags/", "refs/heads/", _ORIGIN):
+        for ref in refs:
+            if ref.startswith(prefix) and ref != _ORIGIN + "HEAD":
+                return ref.replace(_ORIGIN, "refs/heads/", 1)
+    return "refs/heads/detached"
+
+
+def _default_branch(git: Git, changes: Changes) -> str:
+    usual = [prefix + name for prefix in (_ORIGIN, "refs/heads/") for name in ("main", "master")]
+    listed = git("for-each-ref", "--format=%(refname) %(symref)", _ORIGIN + "HEAD", *usual)
+    targets = dict(line.split(" ") for line in lines(listed))
+    if target := targets.get(_ORIGIN + "HEAD"):
+        return target.removeprefix(_ORIGIN)
+    found = (ref.rpartition("/")[2] for ref in usual if ref in targets)
+    return next(found, changes.branch or "main")
+
+
+def _text(name: str) -> str:
+    """What git or the file system gave, with any byte that is not UTF-8 replaced."""
+    return os.fsencode(name).decode(errors="replace")

@@ -1,0 +1,109 @@
+"""The stores under `home/sources`: one for each work tree that has been snapshotted.
+
+A store holds only the objects that uncommitted changes add. The rest stay in the user's repository.
+"""
+
+import hashlib
+import os
+import zlib
+from pathlib import Path
+
+from msgspec import Struct
+
+from rigrun.model.errors import RigrunError
+from rigrun.store.records import Versioned, read_record, write_record, write_whole
+from rigrun.workspace.git import format_config, quote
+
+VERSION = 1
+
+
+class Lender(Versioned, frozen=True):
+    """The user's repository behind a store. Paths are bytes, as they need not be UTF-8."""
+
+    root: bytes
+    object_format: str = "sha1"
+    git_folder: bytes = b""  # Empty for a folder that is not a repository.
+    lfs_folder: bytes = b""
+    partial_filter: str = ""  # Set if it is a partial clone, and so may lack objects.
+
+
+class SourceStore(Struct, frozen=True):
+    folder: Path
+    lender: Lender
+
+    @property
+    def root(self) -> Path:
+        return Path(os.fsdecode(self.lender.root))
+
+    @property
+    def user_git_folder(self) -> Path | None:
+        return Path(os.fsdecode(self.lender.git_folder)) if self.lender.git_folder else None
+
+    @property
+    def objects(self) -> Path:
+        """New objects. It has no alternates, for git touches a borrowed object that it rewrites."""
+        return self.folder / "objects"
+
+    @property
+    def borrowed(self) -> Path:
+        """An empty object folder whose alternate is the user's.
+
+        git-lfs makes hard links to files in `lfs` beside a direct alternate, and a job could change
+        the user's copy through them. Hence this hop, and the name of `large_files`.
+        """
+        return self.folder / "borrowed"
+
+    @property
+    def large_files(self) -> Path:
+        """The LFS storage for uncommitted files."""
+        return self.folder / "large-files"
+
+    def write_object(self, kind: str, body: bytes) -> str:
+        data = f"{kind} {len(body)}\0".encode() + body
+        name = hashlib.new(self.lender.object_format, data).hexdigest()
+        write_whole(self.objects / name[:2] / name[2:], zlib.compress(data, 1))
+        return name
+
+    def submodule(self, path: str) -> "SourceStore | None":
+        """The store of the user's clone of a submodule, if they had one."""
+        return _read(self.folder.with_name(_key(self.root / path)))
+
+
+def create_store(home: Path, lender: Lender) -> SourceStore:
+    folder = home / "sources" / _key(Path(os.fsdecode(lender.root)))
+    store = SourceStore(folder, lender)
+    if _read(folder) == store:
+        return store
+    # It is an empty git repository too, which stands in where the user has none.
+    for name in ("objects", "refs"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    write_whole(folder / "HEAD", b"ref: refs/heads/main\n")
+    write_whole(folder / "config", format_config(lender.object_format).encode())
+    user = store.user_git_folder
+    alternate = quote(str(user / "objects")) + "\n" if user else ""
+    write_whole(store.borrowed / "info" / "alternates", os.fsencode(alternate))
+    # Last, so that a store with a record is complete.
+    write_record(folder / "source.json", lender)
+    return store
+
+
+def open_store(home: Path, key: str) -> SourceStore:
+    folder = home / "sources" / key
+    store = _read(folder)
+    if store is None:
+        raise RigrunError(f"the run's source is no longer in {folder}", "Start a new run.")
+    if store.user_git_folder and not store.user_git_folder.is_dir():
+        raise RigrunError(
+            f"the run's source borrows from {store.user_git_folder}, which is gone",
+            "Put the repository back, or start a new run from where it is now.",
+        )
+    return store
+
+
+def _read(folder: Path) -> SourceStore | None:
+    lender = read_record(folder / "source.json", Lender, VERSION)
+    return SourceStore(folder, lender) if lender else None
+
+
+def _key(root: Path) -> str:
+    return hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
