@@ -1,0 +1,1 @@
+"""Finds Python interpreters, and makes private environments on them."""

@@ -1,0 +1,43 @@
+"""Writes to the caches that all jobs share. Entries appear whole, so they need no lock."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    draft = _draft_beside(path)
+    draft.write_bytes(content)
+    draft.replace(path)
+
+
+@contextmanager
+def draft_folder(beside: Path) -> Iterator[Path]:
+    """An empty folder to build an entry in. What is not published is removed."""
+    import shutil
+
+    draft = _draft_beside(beside)
+    draft.mkdir()
+    try:
+        yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def publish(draft: Path, folder: Path) -> None:
+    try:
+        draft.rename(folder)
+    except OSError:
+        if not folder.is_dir():  # Otherwise another job was first, with the same content.
+            raise
+
+
+def _draft_beside(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".draft-{os.urandom(8).hex()}")

@@ -1,0 +1,74 @@
+"""Writes a virtual environment by hand: a dozen system calls, where `venv` takes seconds."""
+
+import functools
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from rigrun.workspace.python.interpreters import Interpreter
+from rigrun.workspace.python.kits import kit_for, python_names, unpacked, write_new, write_program
+
+_HOOK = str(Path(__file__).with_name("startup_hook.py"))
+
+
+def write_environment(
+    folder: Path, interpreter: Interpreter, wheels: Sequence[str], home: Path
+) -> tuple[str, str]:
+    """Make an environment that sees the interpreter's contents and `wheels`, but cannot alter them.
+
+    Returns its two folders for PATH. The second is for uv alone, and must follow the first.
+    """
+    sites = [*interpreter.contents.sites, *(str(unpacked(wheel, home)) for wheel in wheels)]
+    site_packages = f"{folder}/{interpreter.site_packages}"
+    programs = f"{folder}/bin"
+    os.makedirs(site_packages)
+    os.mkdir(programs)
+    if interpreter.uses_lib64:
+        os.symlink("lib", f"{folder}/lib64")
+    os.symlink(kit_for(interpreter, home), f"{folder}/kit")
+    write_new(
+        f"{folder}/pyvenv.cfg",
+        f"home = {os.path.dirname(interpreter.real_executable)}\n"
+        "include-system-site-packages = false\n"
+        f"version = {interpreter.version}\n",
+    )
+    for name in python_names(interpreter):
+        os.symlink(interpreter.real_executable, f"{programs}/{name}")
+    write_launcher(f"{programs}/pip", [f"{programs}/python", "-m", "pip"])
+    for name in ("pip3", f"pip{interpreter.minor}"):
+        os.symlink("pip", f"{programs}/{name}")
+
+    os.symlink(_HOOK, f"{site_packages}/_rigrun_startup.py")
+    # The folders are named on lines of their own as well, because those are what pip takes off
+    # the path for an isolated build. Older Pythons read this file in the locale's encoding.
+    lines = [site for site in sites if site.isascii() and site.isprintable()]
+    has_pip = interpreter.contents.has_pip or wheels
+    arguments = ascii((str(folder), sites, "" if has_pip else own_uv()))
+    lines.append(f"import _rigrun_startup; _rigrun_startup.start{arguments}\n")
+    # "~" sorts last, which puts the job's editable installs ahead of the base.
+    write_new(f"{site_packages}/~rigrun.pth", "\n".join(lines))
+    return programs, f"{folder}/kit/system"
+
+
+def write_launcher(path: Path | str, argv: Sequence[str]) -> None:
+    write_program(path, f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n')
+
+
+def tool_variables(folder: Path) -> dict[str, str]:
+    """Variables that keep what uv and pipx install in `folder`, with its programs in `bin`."""
+    return {
+        "UV_TOOL_DIR": f"{folder}/uv",
+        "UV_TOOL_BIN_DIR": f"{folder}/bin",
+        "UV_PYTHON_BIN_DIR": f"{folder}/bin",
+        "PIPX_HOME": f"{folder}/pipx",
+        "PIPX_BIN_DIR": f"{folder}/bin",
+        "PIPX_MAN_DIR": f"{folder}/man",
+    }
+
+
+@functools.cache
+def own_uv() -> str:
+    from uv import find_uv_bin
+
+    return find_uv_bin()

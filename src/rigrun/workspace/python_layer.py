@@ -1,0 +1,96 @@
+"""A job's Python: the packages of the user's environment, below a private layer for installs."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from rigrun.model.errors import RigrunError
+from rigrun.process.commands import capture
+from rigrun.workspace.python.environments import tool_variables, write_environment
+from rigrun.workspace.python.interpreters import Interpreter, describe
+from rigrun.workspace.python.kits import CHOSEN_PYTHON
+
+# Each of these would send an installer to the user's environment. VIRTUAL_ENV is not pointed at
+# the layer instead, because uv would then prefer the layer to a .venv that the job makes.
+_POINTS_AT_USER = re.compile(
+    r"VIRTUAL_ENV(_PROMPT)?|CONDA_(PREFIX(_\d+)?|DEFAULT_ENV|SHLVL|PROMPT_MODIFIER)|PYTHONHOME"
+    r"|PIP_(TARGET|PREFIX|ROOT|PYTHON|USER)|UV_(PROJECT_ENVIRONMENT|INTERNAL__PARENT_INTERPRETER)"
+    rf"|{CHOSEN_PYTHON}"
+)
+
+
+class Layer(Struct, frozen=True):
+    path: tuple[str, ...]  # Folders for the front of PATH; the first wins.
+    env: dict[str, str]
+    unset: tuple[str, ...]
+
+
+def make_layer(folder: Path, environ: Mapping[str, str], home: Path) -> Layer:
+    """Make a layer in `folder`, above the Python environment that is active in `environ`."""
+    folder, home = folder.absolute(), home.absolute()
+    base = active_python(environ, home)
+    wheels = () if base.contents.has_pip else base.seed_wheels[:1]
+    path = [
+        *write_environment(folder, base, wheels, home),
+        f"{folder}/tools/bin",
+        f"{folder}/kit/scripts",
+    ]
+    base_programs = os.path.dirname(base.executable)
+    if base_programs not in _search_path(environ):
+        path.append(base_programs)
+    unset = [name for name in environ if _POINTS_AT_USER.fullmatch(name)]
+    if "/" in environ.get("UV_PYTHON", ""):
+        unset.append("UV_PYTHON")
+    return Layer(tuple(path), tool_variables(folder / "tools"), tuple(unset))
+
+
+def active_python(environ: Mapping[str, str], home: Path) -> Interpreter:
+    """The interpreter of the environment that rigrun was started in."""
+    for executable in _candidates(environ):
+        if found := describe(executable, environ, home, _ask, contents=True):
+            return found
+    raise RigrunError(
+        f"no Python on PATH can be started, and neither can {sys.executable}",
+        "Check that `python3 -c pass` works in this shell.",
+    )
+
+
+def _candidates(environ: Mapping[str, str]) -> Iterator[str]:
+    activated = bool(environ.get("VIRTUAL_ENV") or environ.get("CONDA_PREFIX"))
+    for folder in _search_path(environ):
+        for name in ("python3", "python"):
+            executable = f"{folder}/{name}"
+            if not os.access(executable, os.X_OK):
+                continue
+            # Putting an environment first on PATH activates it too; a job's layer does so.
+            activated = activated or os.path.exists(f"{os.path.dirname(folder)}/pyvenv.cfg")
+            if not activated and _installed_in_a_project():
+                yield sys.executable
+            yield executable
+    yield sys.executable
+
+
+def _installed_in_a_project() -> bool:
+    """Whether rigrun is in a virtual environment that was not made just to hold it."""
+    prefix = Path(sys.prefix)
+    for_a_tool = (
+        (prefix / "pipx_metadata.json").exists()
+        or (prefix / "uv-receipt.toml").exists()
+        or any(re.fullmatch(r"(archive|environments|builds)-v\d+", part) for part in prefix.parts)
+    )
+    return sys.prefix != sys.base_prefix and not for_a_tool
+
+
+def _search_path(environ: Mapping[str, str]) -> list[str]:
+    return [os.path.abspath(folder) for folder in environ.get("PATH", "").split(":") if folder]
+
+
+def _ask(argv: Sequence[str], env: Mapping[str, str]) -> tuple[int, str]:
+    try:
+        return capture(argv, env=env, check=False)
+    except RigrunError:
+        return 127, ""
