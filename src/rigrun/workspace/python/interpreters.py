@@ -37,7 +37,6 @@ class Interpreter(Struct, frozen=True):
     implementation_version: str
     version: str  # Of the language, such as "3.11.7" or "3.14.0rc1".
     free_threaded: bool
-    machine: str
     site_packages: str  # Relative to the prefix of a virtual environment.
     uses_lib64: bool
     seed_wheels: tuple[str, ...]  # pip, and before Python 3.12 setuptools.

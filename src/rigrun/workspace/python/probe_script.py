@@ -8,16 +8,16 @@ import csv
 import glob
 import json
 import os
-import platform
 import re
+import shlex
 import site
 import sys
 import sysconfig
 
-# pip and uv write the second form when a path is too long for "#!", or has a space.
-SHEBANG = re.compile(
-    rb"""#!/bin/sh\n'''exec' ["']?(.+?)["']? "\$0"|#! *"?(/.+?)"?(?: +-\w+)*\s*\n"""
-)
+SHEBANG = re.compile(r'#! *"?(/.+?)"?(?: +-\w+)*\s*\n')
+# What pip and uv write when a path has a space, is too long for "#!", or may move.
+SHELL_SHEBANG = re.compile(r"""#!/bin/sh\n'''exec' (.+) "\$0" """)
+OWN_FOLDER = re.compile(r'"\$\(dirname .+\)"?/')
 PYTHON_NAME = re.compile(r"(python|pypy|graalpy)[\d.]*t?$")
 
 
@@ -81,15 +81,23 @@ def metadata_lines(sites: "list[str]", name: str) -> "list[tuple[str, list[str]]
     return found
 
 
-def runs_on_this_python(script: str) -> bool:
+def interpreter_of(script: str) -> str:
+    """The path that a script's first lines name, or nothing."""
     try:
         with open(script, "rb") as file:
-            match = SHEBANG.match(file.read(4096))
-    except OSError:
-        return False
-    if not match or not os.access(script, os.X_OK):
-        return False
-    named = os.fsdecode(match.group(1) or match.group(2))
+            start = os.fsdecode(file.read(4096))
+        match = SHELL_SHEBANG.match(start)
+        if match:
+            named = shlex.split(OWN_FOLDER.sub("", match.group(1)))[0]
+            return os.path.join(os.path.dirname(os.path.realpath(script)), named)
+    except (OSError, ValueError, IndexError):
+        return ""
+    match = SHEBANG.match(start)
+    return match.group(1) if match and "\0" not in match.group(1) else ""
+
+
+def runs_on_this_python(script: str) -> bool:
+    named = interpreter_of(script) if os.access(script, os.X_OK) else ""
     # The folder decides too: a pipx tool's python is a link to the same binary.
     folders = {os.path.join(sys.prefix, "bin"), os.path.join(sys.base_prefix, "bin")}
     return (
@@ -146,7 +154,6 @@ def describe(with_contents: bool) -> "dict[str, object]":
         "implementation_version": spelled(sys.implementation.version),
         "version": spelled(sys.version_info),
         "free_threaded": bool(sysconfig.get_config_var("Py_GIL_DISABLED")),
-        "machine": platform.machine() if sys.maxsize > 2**32 else "x86",
         "site_packages": paths["purelib"].lstrip("/"),
         "uses_lib64": "/lib64/" in paths["platlib"],
         "seed_wheels": wheels,

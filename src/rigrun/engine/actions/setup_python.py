@@ -1,0 +1,208 @@
+"""actions/setup-python: a new, empty environment on an interpreter of this machine."""
+
+import os
+import platform
+import re
+import shlex
+import shutil
+import tempfile
+from pathlib import Path
+
+from packaging.version import Version
+
+from rigrun.engine.actions.context import Action, ActionContext, flag
+from rigrun.model.errors import RigrunError
+from rigrun.workflow.commands import AddPath, Annotate, Print, SetOutput, SetVariable
+from rigrun.workspace.python.discovery import downloads_folder, find_python, installed_pythons
+from rigrun.workspace.python.environments import own_uv, write_environment, write_launcher
+from rigrun.workspace.python.interpreters import Ask, Interpreter, describe
+from rigrun.workspace.python.kits import CHOSEN_PYTHON, REFUSAL, write_program
+from rigrun.workspace.python.versions import Request, parse_request
+
+_ARCHITECTURES = {"x86_64": "x64", "amd64": "x64", "aarch64": "arm64", "i686": "x86"}
+# Programs that import the code under test, so that another Python's copy gives a false result.
+_RUNNERS = ("pytest", "py.test", "nose2", "coverage", "torchrun", "accelerate", "deepspeed")
+
+
+def perform(context: ActionContext) -> None:
+    _check_inputs(context)
+    requests = [
+        parse_request(
+            version,
+            free_threaded=flag(context, "freethreaded", False) or _free_threaded_build(context),
+            prereleases=flag(context, "allow-prereleases", False),
+        )
+        for version in _versions(context)
+    ]
+    if requests:
+        # Each goes to the front of PATH, which leaves the last as the default.
+        for request in requests:
+            interpreter = _find(context, request) or _download(context, request)
+            python = _set_up(context, interpreter)
+            _install_pip(context, python)
+    elif current := python_on_path(context):
+        python, interpreter = current
+        _warn(context, f"no version is given, so the job keeps Python {interpreter.label}")
+        _install_pip(context, python)
+    else:
+        raise RigrunError("no version is given, and PATH has no Python", "Set python-version.")
+    if packages := context.inputs.get("pip-install"):
+        context.call([python, "-m", "pip", "install", *_words(packages)], cwd=context.workspace)
+    context.apply(SetOutput("python-version", interpreter.label))
+    context.apply(SetOutput("python-path", context.step_path(Path(python))))
+    if "cache" in context.inputs:
+        # Nothing was restored: workflows skip their installs when this is true.
+        context.apply(SetOutput("cache-hit", "false"))
+
+
+def asker(context: ActionContext) -> Ask:
+    return lambda argv, env: context.call(argv, env=env, check=False)
+
+
+def new_folder(context: ActionContext, prefix: str) -> Path:
+    return Path(tempfile.mkdtemp(prefix=prefix, dir=context.private))
+
+
+def python_on_path(context: ActionContext) -> tuple[str, Interpreter] | None:
+    python = shutil.which("python", path=context.env.get("PATH", ""))
+    if not python:
+        return None
+    interpreter = describe(os.path.realpath(python), context.env, context.home, asker(context))
+    return (python, interpreter) if interpreter else None
+
+
+def _check_inputs(context: ActionContext) -> None:
+    cache = context.inputs.get("cache", "pip")
+    if cache not in ("pip", "pipenv", "poetry"):
+        raise RigrunError(f"there is no cache for '{cache}'", "Choose from: pip, pipenv, poetry.")
+    pip_version = context.inputs.get("pip-version", "1")
+    if not re.fullmatch(r"\d+(\.\d+){0,2}", pip_version):
+        raise RigrunError(f"'{pip_version}' is not a pip-version", "Write it like 25 or 25.0.1.")
+    own = _architecture(platform.machine())
+    if _wanted_architecture(context) != own:
+        raise RigrunError(
+            f"architecture '{context.inputs['architecture']}' was asked for on an {own} machine",
+            "Remove the input, or run the job on such a machine.",
+        )
+
+
+def _architecture(name: str) -> str:
+    return _ARCHITECTURES.get(name.lower(), name.lower())
+
+
+def _wanted_architecture(context: ActionContext) -> str:
+    name = context.inputs.get("architecture", platform.machine())
+    return _architecture(name.removesuffix("-freethreaded"))
+
+
+def _free_threaded_build(context: ActionContext) -> bool:
+    return context.inputs.get("architecture", "").endswith("-freethreaded")
+
+
+def _versions(context: ActionContext) -> list[str]:
+    named_file = context.inputs.get("python-version-file")
+    if text := context.inputs.get("python-version"):
+        if named_file:
+            _warn(context, "python-version is given, so python-version-file is not read")
+        return [line.strip() for line in text.splitlines() if line.strip()]
+    file = context.host_path(named_file or ".python-version")
+    if not named_file and not file.exists():
+        return []
+    from rigrun.workspace.python.version_files import python_versions
+
+    return python_versions(file)
+
+
+def _find(context: ActionContext, request: Request) -> Interpreter | None:
+    return find_python(request, context.env, context.home, asker(context))
+
+
+def _download(context: ActionContext, request: Request) -> Interpreter:
+    if context.env.get("UV_PYTHON_DOWNLOADS", "").lower() in ("never", "false"):
+        raise _not_found(context, request, "UV_PYTHON_DOWNLOADS forbids a download")
+    if request.minor and Version(request.minor) < Version("3.7"):
+        raise _not_found(context, request, "it is too old to download")
+    context.apply(Print(f"Python {request.text} is not on this machine; downloading it with uv"))
+    install = [own_uv(), "python", "install", "--no-bin"]
+    install += ["--install-dir", str(downloads_folder(context.home))]
+    for target in request.for_uv():
+        # Outside the workspace, whose settings may require another version of uv.
+        context.call([*install, target], cwd=context.private, check=False)
+        if found := _find(context, request):
+            return found
+    raise _not_found(context, request, "uv could not download it")
+
+
+def _not_found(context: ActionContext, request: Request, reason: str) -> RigrunError:
+    found = installed_pythons(context.env, context.home, asker(context))
+    labels = dict.fromkeys(one.label for one in sorted(found, key=lambda i: Version(i.version)))
+    hint = f"Found: {', '.join(labels) or 'none'}. "
+    if request.text in ("3.1", "3.2"):
+        meant = request.text + "0"
+        hint += f"YAML reads an unquoted {meant} as {request.text}: write '{meant}' in quotes."
+    else:
+        hint += "Ask for one of these, or install it with pyenv, conda or `uv python install`."
+    kind = "free-threaded Python" if request.free_threaded else "Python"
+    return RigrunError(f"{kind} {request.text} is not on this machine, and {reason}", hint)
+
+
+def _set_up(context: ActionContext, interpreter: Interpreter) -> str:
+    folder = new_folder(context, f"python{interpreter.minor}-")
+    programs, for_uv = write_environment(folder, interpreter, interpreter.seed_wheels, context.home)
+    config = f"{interpreter.real_executable}-config"
+    if os.path.exists(config):
+        for name in ("python3-config", f"python{interpreter.minor}-config"):
+            write_launcher(f"{programs}/{name}", [config])
+    if flag(context, "update-environment", True):
+        for name in ("pythonLocation", "Python_ROOT_DIR", "Python2_ROOT_DIR", "Python3_ROOT_DIR"):
+            context.apply(SetVariable(name, context.step_path(folder)))
+        package_config = Path(interpreter.installation, "lib", "pkgconfig")
+        context.apply(SetVariable("PKG_CONFIG_PATH", context.step_path(package_config)))
+        context.apply(SetVariable(CHOSEN_PYTHON, interpreter.label))
+        _refuse_other_runners(context, folder / "refusals")
+        for entry in (for_uv, programs):
+            context.apply(AddPath(context.step_path(Path(entry))))
+    context.apply(Print(f"Set up Python {interpreter.label} from {interpreter.real_executable}"))
+    return f"{programs}/python"
+
+
+def _refuse_other_runners(context: ActionContext, folder: Path) -> None:
+    """Stop another Python's test runner from standing in for one that was never installed."""
+    strays = []
+    for name in _RUNNERS:
+        found = os.path.dirname(shutil.which(name, path=context.env.get("PATH", "")) or "")
+        # The base's scripts refuse by themselves, and the job's own tools are there on purpose.
+        if found and not found.endswith(("/kit/scripts", "/tools/bin")):
+            strays.append(name)
+    if strays:
+        folder.mkdir()
+        for name in strays:
+            write_program(folder / name, f"#!/bin/sh\n{REFUSAL}\n")
+        context.apply(AddPath(context.step_path(folder)))
+
+
+def _install_pip(context: ActionContext, python: str) -> None:
+    if version := context.inputs.get("pip-version"):
+        context.call([python, "-m", "pip", "install", "--quiet", f"pip=={version}"])
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise RigrunError(f"cannot read pip-install: {error}", "Check its quotes.") from None
+
+
+def _warn(context: ActionContext, message: str) -> None:
+    context.apply(Annotate("warning", message))
+
+
+ACTION = Action(
+    perform,
+    inputs=frozenset(
+        {"python-version", "python-version-file", "architecture", "allow-prereleases"}
+        | {"freethreaded", "update-environment", "pip-version", "pip-install"}
+        # pip's own cache is in the shared HOME, and a version that is here is never looked up.
+        | {"cache", "cache-dependency-path", "check-latest", "token"}
+    ),
+)
