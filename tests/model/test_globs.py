@@ -87,6 +87,14 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     assert found(tmp_path, "**") == ["link/file", "real/file"]
 
 
+def test_links_to_folders_can_be_left_out(tmp_path):
+    create(tmp_path, "real/folder/file")
+    (tmp_path / "real/folder-link").symlink_to("folder")
+    (tmp_path / "real/file-link").symlink_to("folder/file")
+    (tmp_path / "base").symlink_to("real")
+    assert found(tmp_path / "base", "**", follow_links=False) == ["file-link", "folder/file"]
+
+
 def test_many_stars_do_not_take_exponential_time(tmp_path):
     create(tmp_path, "a" * 200)
     assert found(tmp_path, "*a" * 40 + "b") == []

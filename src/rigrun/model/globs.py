@@ -7,7 +7,7 @@ matches a file decides. Braces have no special meaning, and a backslash escapes 
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -61,19 +61,29 @@ class _Pattern(Struct, frozen=True):
         return frozenset(indices)
 
 
-def find_files(patterns: Sequence[str], base: Path, *, hidden: bool = True) -> list[Path]:
+def find_files(
+    patterns: Sequence[str], base: Path, *, hidden: bool = True, follow_links: bool = True
+) -> list[Path]:
     """The files that match, by search root and then depth first in order of name.
 
-    Relative patterns start at `base`. Links are followed, and broken ones are left out. Without
-    `hidden`, so is whatever has a name that starts with a dot, from the search root down.
+    Relative patterns start at `base`. Broken links are left out. Without `hidden`, so is whatever
+    has a name that starts with a dot, from the search root down; and without `follow_links`, so
+    are links to folders, other than `base` itself.
     """
+
+    def is_left_out(path: str) -> bool:
+        if not hidden and os.path.basename(path).startswith("."):
+            return True
+        return not follow_links and os.path.islink(path) and os.path.isdir(path) and path != start
+
+    start = os.path.abspath(base)
     parsed = _parse(patterns, base)
     found: list[Path] = []
     for root in _roots(parsed):
         progress = [pattern.start() for pattern in parsed]
         for name in root.parts[1:-1]:
             progress = [p.advance(at, name, True) for p, at in zip(parsed, progress, strict=True)]
-        found += map(Path, _walk(str(root), parsed, progress, hidden))
+        found += map(Path, _walk(str(root), parsed, progress, is_left_out))
     return found
 
 
@@ -88,16 +98,18 @@ def _roots(patterns: Sequence[_Pattern]) -> list[Path]:
 
 
 def _walk(
-    root: str, patterns: Sequence[_Pattern], start: list[_Progress], hidden: bool
+    root: str,
+    patterns: Sequence[_Pattern],
+    start: list[_Progress],
+    is_left_out: Callable[[str], bool],
 ) -> Iterator[str]:
     pending: list[tuple[str, list[_Progress], tuple[str, ...]]] = [(root, start, ())]
     while pending:
         path, progress, ancestors = pending.pop()
-        name = os.path.basename(path)
-        if not hidden and name.startswith("."):
+        if is_left_out(path):
             continue
         is_folder = os.path.isdir(path)
-        if name:
+        if name := os.path.basename(path):
             progress = [
                 pattern.advance(at, name, is_folder)
                 for pattern, at in zip(patterns, progress, strict=True)

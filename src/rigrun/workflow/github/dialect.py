@@ -1,0 +1,116 @@
+"""GitHub Actions, as the engine sees it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rigrun.model.errors import InputError, suggest
+from rigrun.model.plan import Condition, Data, Entries, Node, Plan
+from rigrun.model.scope import Leg, Scope
+from rigrun.workflow.commands import Command
+from rigrun.workflow.dialect import LogReader, Shell
+from rigrun.workflow.github import contexts, matrix, resolving
+from rigrun.workflow.github.inputs import typed_inputs
+from rigrun.workflow.github.log_commands import CommandReader
+from rigrun.workflow.github.payloads import payload
+from rigrun.workflow.github.resolving import as_flag, as_mapping, as_number, as_text
+from rigrun.workflow.github.shells import DEFAULT_SHELL, parse_shell
+from rigrun.workflow.github.step_files import STEP_FILES, read_step_file
+from rigrun.workflow.nodes import fields, listed, pairs, to_data
+
+
+class GitHubDialect:
+    step_files: tuple[str, ...] = STEP_FILES
+
+    def default_event(self, plan: Plan) -> str:
+        events = [trigger.event for trigger in plan.triggers]
+        preferred = [event for event in ("push", "workflow_dispatch") if event in events]
+        return (*preferred, *events, "push")[0]
+
+    def inputs(self, plan: Plan, event: str, given: Mapping[str, str]) -> dict[str, Data]:
+        return typed_inputs(plan, event, given)
+
+    def event_payload(self, scope: Scope) -> str:
+        import json
+
+        return json.dumps(payload(scope.run), indent=2)
+
+    def holds(self, condition: Condition | None, scope: Scope) -> bool:
+        if condition is None:
+            return scope.status.succeeded
+        return resolving.holds(condition, contexts.Contexts(scope))
+
+    def legs(self, strategy: Node | None, scope: Scope) -> tuple[Leg, ...]:
+        if strategy is None:
+            return (Leg(),)
+        settings = _settings(_resolve(strategy, scope), ("matrix", "fail-fast", "max-parallel"))
+        fail_fast = as_flag(settings["fail-fast"]) if "fail-fast" in settings else True
+        limit = int(as_number(settings["max-parallel"])) if "max-parallel" in settings else 0
+        max_parallel = limit if limit > 0 else None
+        if "matrix" not in settings:
+            return (Leg(fail_fast=fail_fast, max_parallel=max_parallel),)
+        combinations = matrix.expand(settings["matrix"])
+        return tuple(
+            Leg(each.values, each.label, index, len(combinations), fail_fast, max_parallel)
+            for index, each in enumerate(combinations)
+        )
+
+    def labels(self, runs_on: Node, scope: Scope) -> tuple[str, ...]:
+        node = _resolve(runs_on, scope)
+        lists = [node]
+        if isinstance(node, Entries):
+            lists = list(_settings(node, ("group", "labels")).values())
+        labels = tuple(as_text(label) for each in lists for label in listed(each))
+        if not labels or not all(labels):
+            hint = "Check that the matrix or input sets what it refers to."
+            raise InputError("`runs-on` has an empty label, or none.", hint, runs_on.place)
+        return labels
+
+    def waits_for_jobs(self, node: Node) -> bool:
+        return "needs" in resolving.contexts_named(node)
+
+    def data(self, node: Node, scope: Scope) -> Data:
+        return to_data(_resolve(node, scope))
+
+    def text(self, node: Node, scope: Scope) -> str:
+        return as_text(_resolve(node, scope))
+
+    def number(self, node: Node, scope: Scope) -> float:
+        return as_number(_resolve(node, scope))
+
+    def flag(self, node: Node, scope: Scope) -> bool:
+        return as_flag(_resolve(node, scope))
+
+    def texts(self, node: Node, scope: Scope) -> dict[str, str]:
+        texts = {}
+        for name, place, value in pairs(as_mapping(_resolve(node, scope))):
+            if not name:
+                raise InputError("A key is empty.", "Check the expression that gives it.", place)
+            texts[name] = as_text(value)
+        return texts
+
+    def variables(self, scope: Scope) -> dict[str, str]:
+        return contexts.variables(scope)
+
+    def is_predefined(self, name: str) -> bool:
+        return contexts.is_predefined(name)
+
+    def shell(self, name: str | None) -> Shell:
+        return parse_shell(name) if name else DEFAULT_SHELL
+
+    def log_reader(self, scope: Scope) -> LogReader:
+        return CommandReader(scope)
+
+    def read_step_file(self, variable: str, path: Path) -> Sequence[Command]:
+        return read_step_file(variable, path)
+
+
+def _resolve(node: Node, scope: Scope) -> Node:
+    return resolving.resolve(node, contexts.Contexts(scope))
+
+
+def _settings(node: Node, known: tuple[str, ...]) -> dict[str, Node]:
+    """The reader could not check the keys of a mapping that an expression gives."""
+    for name, place, _ in pairs(as_mapping(node)):
+        if name not in known:
+            raise InputError(f"Unknown key '{name}'.", suggest(name, known), place)
+    return fields(node)

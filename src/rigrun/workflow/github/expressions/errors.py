@@ -1,0 +1,33 @@
+"""The ways in which an expression can be wrong."""
+
+
+class ExpressionError(Exception):
+    """An expression cannot be parsed or evaluated."""
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+
+class ParseError(ExpressionError):
+    """`offset` counts characters from the start of `text`."""
+
+    def __init__(self, message: str, text: str, offset: int, hint: str = "") -> None:
+        super().__init__(message, hint)
+        self.text = text
+        self.offset = offset
+
+    def __str__(self) -> str:
+        where = f"Located at position {self.offset + 1} within expression: {self.text}"
+        return f"{self.message}. {where}"
+
+
+class UnknownName(ParseError):
+    """A context or function that does not exist, or is not available here."""
+
+    def __init__(self, name: str, text: str, offset: int, *, is_function: bool) -> None:
+        kind = "function" if is_function else "named-value"
+        super().__init__(f"Unrecognized {kind}: '{name}'", text, offset)
+        self.name = name
+        self.is_function = is_function

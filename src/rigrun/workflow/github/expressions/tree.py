@@ -1,0 +1,49 @@
+"""A parsed expression."""
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from rigrun.model.plan import Scalar
+
+
+class Literal(Struct, frozen=True):
+    value: Scalar
+
+
+class Context(Struct, frozen=True):
+    name: str  # In lower case.
+
+
+class Call(Struct, frozen=True):
+    name: str  # In lower case.
+    operands: tuple["Expression", ...]
+
+
+class Operation(Struct, frozen=True):
+    """Besides those that are written, "[]" indexes, "*" selects all, and "+" joins as text."""
+
+    operator: str
+    operands: tuple["Expression", ...]
+
+
+Expression: TypeAlias = Literal | Context | Call | Operation
+
+
+def walk(expression: Expression) -> Iterator[tuple[Expression, int]]:
+    """Every node, with its depth from 1."""
+    pending = [(expression, 1)]
+    while pending:
+        node, depth = pending.pop()
+        yield node, depth
+        if isinstance(node, Call | Operation):
+            pending += ((operand, depth + 1) for operand in node.operands)
+
+
+def contexts_in(expression: Expression) -> set[str]:
+    return {node.name for node, _ in walk(expression) if isinstance(node, Context)}
+
+
+def functions_in(expression: Expression) -> set[str]:
+    return {node.name for node, _ in walk(expression) if isinstance(node, Call)}

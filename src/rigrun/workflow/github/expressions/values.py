@@ -1,0 +1,121 @@
+"""Conversions and comparisons, which follow JavaScript's but ignore case."""
+
+import math
+import re
+from collections.abc import Mapping
+
+from rigrun.model.plan import Data
+from rigrun.workflow.nodes import whole_if_possible
+
+
+class ExactKeys(dict[str, Data]):
+    """An object whose keys are case-sensitive, as those of `env` are."""
+
+
+class Selection(list[Data]):
+    """The result of `*`. An index applies to each of its items."""
+
+
+def is_scalar(value: Data) -> bool:
+    return not isinstance(value, list | dict)
+
+
+def is_true(value: Data) -> bool:
+    if isinstance(value, float) and math.isnan(value):
+        return False
+    return not is_scalar(value) or bool(value)
+
+
+def to_text(value: Data) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, list):
+        return "Array"
+    if isinstance(value, dict):
+        return "Object"
+    if math.isnan(value):
+        return "NaN"
+    if math.isinf(value):
+        return "Infinity" if value > 0 else "-Infinity"
+    return f"{value:.15G}" if value else "0"
+
+
+def to_number(value: Data) -> int | float:
+    if isinstance(value, str):
+        return _parse_number(value.strip())
+    if isinstance(value, list | dict):
+        return math.nan
+    return +(value or 0)
+
+
+def _parse_number(text: str) -> int | float:
+    if not text:
+        return 0
+    if re.fullmatch(r"[-+]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?|Infinity)", text):
+        return whole_if_possible(float(text))
+    if re.fullmatch(r"0x[0-9a-fA-F]+|0o[0-7]+", text) and (number := int(text, 0)) < 2**32:
+        # GitHub reads these into a signed 32-bit integer.
+        return number - 2**32 if number >= 2**31 else number
+    return math.nan
+
+
+def fold(text: str) -> str:
+    """Upper case as .NET's ordinal comparison has it: one character each, and none turns ASCII."""
+    if text.isascii():
+        return text.upper()
+    return "".join(
+        upper if len(upper := old.upper()) == 1 and upper.isascii() == old.isascii() else old
+        for old in text
+    )
+
+
+def equal(left: Data, right: Data) -> bool:
+    if not (is_scalar(left) and is_scalar(right)):
+        return left is right
+    if isinstance(left, str) and isinstance(right, str):
+        return fold(left) == fold(right)
+    return to_number(left) == to_number(right)
+
+
+def less(left: Data, right: Data) -> bool:
+    if isinstance(left, str) and isinstance(right, str):
+        return fold(left) < fold(right)
+    return to_number(left) < to_number(right)
+
+
+def find_key(mapping: Mapping[str, object], name: str) -> str | None:
+    if name in mapping:
+        return name
+    if isinstance(mapping, ExactKeys):
+        return None
+    folded = fold(name)
+    return next((key for key in mapping if fold(key) == folded), None)
+
+
+def index(container: Data, key: Data) -> Data:
+    if isinstance(container, Selection):
+        return Selection(found for item in container for found in _at(item, key))
+    found = _at(container, key)
+    return found[0] if found else None
+
+
+def select_all(container: Data) -> Selection:
+    selected = Selection()
+    for item in container if isinstance(container, Selection) else [container]:
+        if isinstance(item, list | dict):
+            selected += item.values() if isinstance(item, dict) else item
+    return selected
+
+
+def _at(container: Data, key: Data) -> list[Data]:
+    """The value at a key, in a list that is empty if there is none: null is a value too."""
+    if isinstance(container, dict) and is_scalar(key):
+        name = find_key(container, to_text(key))
+        return [] if name is None else [container[name]]
+    if isinstance(container, list) and 0 <= (position := to_number(key)) < len(container):
+        return [container[int(position)]]
+    return []

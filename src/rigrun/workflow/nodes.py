@@ -1,0 +1,80 @@
+"""Looks into the nodes of a plan, and converts them to and from plain data."""
+
+from collections.abc import Iterator
+
+from rigrun.model.errors import Place
+from rigrun.model.plan import Constant, Data, Entries, Items, Node, Template
+
+
+def whole_if_possible(number: float) -> int | float:
+    """Workflow languages have only doubles. Whole ones are kept as ints, which print as such."""
+    return int(number) if number.is_integer() and abs(number) <= 2**53 else number
+
+
+def pairs(node: Node | None) -> Iterator[tuple[str, Place, Node]]:
+    """A mapping's literal keys, each with its place and value. Other nodes have none."""
+    if isinstance(node, Entries):
+        for key, value in node.entries:
+            if isinstance(key, Constant):
+                yield str(key.value), key.place, value
+
+
+def fields(node: Node | None) -> dict[str, Node]:
+    return {name: value for name, _, value in pairs(node)}
+
+
+def listed(node: Node | None) -> tuple[Node, ...]:
+    """The items of a value that may be written as a list or as its only item."""
+    if node is None:
+        return ()
+    return node.items if isinstance(node, Items) else (node,)
+
+
+def literal(node: Node | None) -> str:
+    """The node's text if it is known without evaluation, else nothing."""
+    return node.value if isinstance(node, Constant) and isinstance(node.value, str) else ""
+
+
+def templates_in(node: Node) -> Iterator[Template]:
+    if isinstance(node, Template):
+        yield node
+    elif isinstance(node, Items):
+        for item in node.items:
+            yield from templates_in(item)
+    elif isinstance(node, Entries):
+        for key, value in node.entries:
+            yield from templates_in(key)
+            yield from templates_in(value)
+
+
+def describe(node: Node) -> str:
+    """The node's type, for a message. Never its value, which may be a secret."""
+    if isinstance(node, Items):
+        return "a list"
+    if isinstance(node, Entries):
+        return "a mapping"
+    if isinstance(node, Template):
+        return "an expression"
+    if node.value is None or node.value == "":
+        return "an empty value"
+    if isinstance(node.value, str):
+        return "text"
+    return "a boolean" if isinstance(node.value, bool) else "a number"
+
+
+def from_data(data: Data, place: Place) -> Node:
+    if isinstance(data, list):
+        return Items(tuple(from_data(item, place) for item in data), place)
+    if isinstance(data, dict):
+        entries = ((Constant(key, place), from_data(value, place)) for key, value in data.items())
+        return Entries(tuple(entries), place)
+    return Constant(data, place)
+
+
+def to_data(node: Node) -> Data:
+    """Templates stay as they were written."""
+    if isinstance(node, Items):
+        return [to_data(item) for item in node.items]
+    if isinstance(node, Entries):
+        return {str(to_data(key)): to_data(value) for key, value in node.entries}
+    return node.text if isinstance(node, Template) else node.value
