@@ -57,7 +57,7 @@ _TEXTS = _named(_TEXT)
 _CONDITION = Shape(text=True, is_condition=True)
 
 # GitHub runs files that give an event another event's filter, an empty filter or an unknown
-# activity type, and such files are common. So only the filters' names are checked strictly.
+# activity type, so only the names of filters are checked: a mistyped one would filter nothing.
 _FILTER_NAMES = """
     branches branches-ignore tags tags-ignore paths paths-ignore types workflows names versions
 """
