@@ -9,6 +9,8 @@ from msgspec import Struct, field
 from rigrun.model.scope import Result
 
 FORMAT = 1
+# Fields that readers compare, and that therefore are not masked.
+STRUCTURAL = frozenset({"key", "result", "level"})
 
 Level: TypeAlias = Literal["error", "warning", "notice"]
 # "not-run" is for work that this machine cannot do, such as a Windows leg.
@@ -57,6 +59,7 @@ class JobQueued(Stamped, frozen=True, tag="job-queued"):
 class JobWaiting(Stamped, frozen=True, tag="job-waiting"):
     key: str
     reason: str
+    for_gpus: bool = False  # Otherwise it waits for other jobs of its run.
 
 
 class LeasedGpu(Struct, frozen=True):

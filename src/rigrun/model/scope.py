@@ -36,7 +36,7 @@ class RunFacts(Struct, frozen=True):
     inputs: dict[str, Any] = {}
     vars: dict[str, str] = {}
     secrets: dict[str, str] = {}
-    env: dict[str, str] = {}  # From --env and the settings; below the workflow's own layers.
+    env: dict[str, str] = {}  # From --env and the settings; above the workflow's and job's.
 
 
 class Leg(Struct, frozen=True):

@@ -73,7 +73,7 @@ class Dialect(Protocol):
         """The predefined variables of a step, step files included."""
 
     def is_predefined(self, name: str) -> bool:
-        """Whether a variable belongs to the CI system, so that it is not inherited or overridden."""
+        """Whether a variable is the CI system's own, and so neither inherited nor overridden."""
 
     def shell(self, name: str | None) -> Shell:
         """A named or custom shell, or the default one. Raises InputError for a bad one."""

@@ -1,0 +1,80 @@
+"""The seam between deciding what to run and running it, here or on another machine."""
+
+import os
+import weakref
+from typing import Protocol, TypeVar
+
+from msgspec import Struct
+
+from rigrun.model.events import Emit, JobState
+from rigrun.model.plan import Job
+from rigrun.model.scope import Scope
+
+
+class Need(Struct, frozen=True, omit_defaults=True):
+    """GPUs that some work asks for."""
+
+    count: int = 0
+    memory: int | None = None  # Bytes on each card. Only a need that gives it shares cards.
+    model: str = ""
+    capability: str = ""
+
+
+class JobSpec(Struct, frozen=True):
+    """One leg of a job. It is serialisable, and holds no local path or open handle."""
+
+    key: str
+    name: str
+    dialect: str
+    job: Job
+    scope: Scope
+    need: Need
+    allow_sudo: bool = False
+
+
+class JobResult(Struct, frozen=True):
+    state: JobState
+    reason: str = ""
+    outputs: dict[str, str] = {}
+    steps_run: int = 0
+
+
+class Cancel:
+    """A request to stop, which any thread or signal handler may make, and one thread awaits.
+
+    Cancelled work still runs its clean-up steps. Forced work is killed at once.
+    """
+
+    def __init__(self) -> None:
+        self.reason = ""
+        self.forced = False
+        self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        weakref.finalize(self, os.close, self._bell)
+
+    def request(self, reason: str, *, force: bool = False) -> None:
+        self.reason = self.reason or reason
+        if force:
+            self.forced = True
+        os.eventfd_write(self._bell, 1)
+
+    def fileno(self) -> int:
+        """Readable from a request until `acknowledge`."""
+        return self._bell
+
+    def acknowledge(self) -> None:
+        try:
+            os.eventfd_read(self._bell)
+        except BlockingIOError:
+            return
+
+
+Spec = TypeVar("Spec", contravariant=True)
+Outcome = TypeVar("Outcome", covariant=True)
+
+
+class Executor(Protocol[Spec, Outcome]):
+    def refusal(self, need: Need) -> str:
+        """Why a need can never be met, or "" if it can. Raises InputError if it cannot tell."""
+
+    def execute(self, spec: Spec, cancel: Cancel, emit: Emit) -> Outcome:
+        """Take the lease and do the work, on the calling thread. Nothing is left running after."""
