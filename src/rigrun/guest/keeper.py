@@ -1,0 +1,290 @@
+"""The keeper: the parent of one process tree, which it ends when told to or when orphaned.
+
+It is a subreaper, so whatever the tree does (setsid, double fork) stays below it, and "no children
+left" proves that the tree is gone. It holds the tree's lease until then.
+
+Requests, each a tuple:                      Replies:
+    ("start", argv, cwd, env, numbers,           ("started", pid) or ("failed", errno),
+        group, ignored, last) + descriptors      then ("exited", wait status)
+    ("signal", number, group)
+    ("stop", stages)                             ("stopped", survivors)
+    ("hurry",)
+    ("hold", names) + beacon and folder
+    ("own", path)
+    ("end", stages)                              ("ended", stopped, survivors)
+
+"signal" and "stop" concern the command that was started last. Stages are pairs of a signal and the
+seconds to wait after it; SIGKILL follows the last. "hurry" skips to that.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import socket
+import time
+
+from . import cgroups, folders, markers, procfs, spawn, wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    Stages = Sequence[tuple[int, float]]
+
+ORPHAN_GRACE = 1.0
+KILL_PATIENCE = 5.0  # A process that is tearing down a CUDA context can take seconds to die.
+
+
+class Keeper:
+    def __init__(self, parent: socket.socket, marker: int, cgroup: str, grace: float) -> None:
+        self.parent = parent
+        self.trees = markers.variable(marker).encode()
+        self.cgroup = cgroup
+        self.grace = grace
+        self.orphaned = False
+        self.command = 0  # The pid of the command that was started last, until it exits.
+        self.reaper = 0  # The pid of the subreaper above it, if it has its own, until that exits.
+        self.apart = False  # Whether it had one.
+        self.last = False  # Whether the tree ends with it.
+        self.lease: tuple[int, int, list[str]] | None = None
+        self.owned: list[str] = []
+        self.wakeups, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self.statuses, self.report_status = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        for number in (*spawn.KEEPER_OUTLASTS, signal.SIGCHLD):
+            signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        spawn.take_keeper_name()
+        spawn.adopt_orphans()
+        markers.apply(marker, for_good=True)
+
+    def serve(self) -> None:
+        stages: Stages = [(signal.SIGTERM, ORPHAN_GRACE)]
+        try:
+            while not self.orphaned:
+                if self.wait(None):
+                    request, descriptors = self.next_request()
+                    if request[0] == "end":
+                        stages = request[1]
+                        break
+                    self.obey(request, descriptors)
+                self.reap()
+                if self.last and not self.command:
+                    stages = [(signal.SIGTERM, self.grace)]
+                    break
+        finally:
+            self.end(stages)
+
+    def obey(self, request: tuple[Any, ...], descriptors: list[int]) -> None:
+        kind = request[0]
+        if kind == "start":
+            self.start(request[1:], descriptors)
+        elif kind == "signal" and self.command:
+            for process in self.members():
+                if self.command == (process.group if request[2] else process.pid):
+                    procfs.send(process, request[1])
+        elif kind == "stop":
+            self.tell("stopped", self.stop(request[1]))
+        elif kind == "hold":
+            self.lease = (descriptors[0], descriptors[1], request[1])
+        elif kind == "own":
+            self.owned.append(request[1])
+
+    def next_request(self) -> tuple[tuple[Any, ...], list[int]]:
+        try:
+            return wire.receive(self.parent)
+        except EOFError:
+            self.orphaned = True
+            return ("nothing",), []
+
+    def tell(self, *message: Any) -> None:
+        try:
+            wire.send(self.parent, message)
+        except OSError:
+            self.orphaned = True
+
+    def wait(self, seconds: float | None) -> bool:
+        """Sleep until a child changes state or the parent speaks; True for the latter."""
+        poller = select.poll()
+        for descriptor in (self.wakeups, self.statuses):
+            poller.register(descriptor, select.POLLIN)
+        if not self.orphaned:
+            poller.register(self.parent, select.POLLIN)
+        ready = dict(poller.poll(None if seconds is None else max(0.0, seconds) * 1000))
+        if self.wakeups in ready:
+            os.read(self.wakeups, 4096)
+        return self.parent.fileno() in ready
+
+    def start(self, request: tuple[Any, ...], descriptors: list[int]) -> None:
+        argv, cwd, env, numbers, group, ignored, self.last = request
+        env[markers.VARIABLE.encode()] = self.trees
+        arguments = (argv, cwd, env, dict(zip(numbers, descriptors)), group, ignored)
+        try:
+            # Earlier commands may have left background processes, which must outlive a stop of
+            # this one. Only a subreaper of its own can tell its orphans from theirs.
+            self.apart = self.reap()
+            self.command = self.spawn_apart(arguments) if self.apart else spawn.spawn(*arguments)
+        except OSError as error:
+            self.tell("failed", error.errno)
+        else:
+            self.tell("started", self.command)
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+
+    def spawn_apart(self, arguments: tuple[Any, ...]) -> int:
+        answer, reply = os.pipe()
+        self.reaper = os.fork()
+        if self.reaper == 0:
+            try:
+                self.be_reaper(arguments, reply)
+            finally:
+                os._exit(0)
+        os.close(reply)
+        with open(answer, "rb", buffering=0) as file:
+            number = int(file.read(32) or -1)
+        if number < 0:
+            raise OSError(-number, os.strerror(-number))
+        return number
+
+    def be_reaper(self, arguments: tuple[Any, ...], reply: int) -> None:
+        signal.set_wakeup_fd(-1)
+        self.parent.close()
+        if self.lease:
+            os.close(self.lease[0])
+        spawn.adopt_orphans()
+        try:
+            command = spawn.spawn(*arguments)
+        except OSError as error:
+            os.write(reply, b"-%d" % (error.errno or 1))
+            return
+        os.write(reply, b"%d" % command)
+        for descriptor in arguments[3].values():
+            os.close(descriptor)
+        while True:  # Until ChildProcessError.
+            pid, status = os.wait()
+            if pid == command:
+                os.write(self.report_status, b"%15d %15d\n" % (pid, status))
+
+    def reap(self) -> bool:
+        """Collect the children that have exited; True if any are left."""
+        exited, alive = [], True
+        try:
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                exited.append(child)
+        except ChildProcessError:
+            alive = False
+        try:
+            lines = os.read(self.statuses, 4096).splitlines()
+        except BlockingIOError:
+            lines = []
+        exited += [(int(line[:15]), int(line[15:])) for line in lines]
+        for pid, status in exited:
+            if pid == self.reaper:
+                self.reaper = 0
+            elif pid == self.command:
+                self.command = 0
+                self.tell("exited", status)
+        return alive
+
+    def stop(self, stages: Stages) -> list[str]:
+        """End the last command's tree, or without `apart` the whole tree. Returns survivors."""
+        for number, seconds in stages:
+            if self.is_gone():
+                return []
+            self.signal_all(number)
+            if not self.await_exit(seconds):
+                break
+        deadline = time.monotonic() + KILL_PATIENCE
+        while not self.is_gone():
+            members = self.members()
+            killed = [procfs.send(process, signal.SIGKILL) for process in members]
+            if members and (not any(killed) or time.monotonic() > deadline):
+                return [str(process) for process in members]
+            time.sleep(0.002)
+        return []
+
+    def is_gone(self) -> bool:
+        alive = self.reap()
+        return not (self.reaper or self.command) if self.apart else not alive
+
+    def members(self) -> list[procfs.Process]:
+        if not self.apart:
+            return procfs.descendants(os.getpid())
+        if self.reaper:
+            return procfs.descendants(self.reaper)
+        command = procfs.find(self.command)  # Its reaper was killed.
+        return [command, *procfs.descendants(command.pid)] if command else []
+
+    def signal_all(self, number: int) -> None:
+        # Frozen first, so that a child forked this instant is signalled too, while one that a
+        # signal handler starts to clean up is not.
+        frozen: dict[int, procfs.Process] = {}
+        for _ in range(100):
+            new = [process for process in self.members() if process.pid not in frozen]
+            frozen.update((process.pid, process) for process in new)
+            if not sum(procfs.send(process, signal.SIGSTOP) for process in new):
+                break
+        for process in frozen.values():
+            # A shell starts its background jobs with SIGINT ignored.
+            procfs.send(process, signal.SIGTERM if process.ignores(number) else number)
+        for process in frozen.values():
+            procfs.send(process, signal.SIGCONT)
+
+    def await_exit(self, seconds: float) -> bool:
+        """Wait out one stage. False if the remaining stages are to be skipped."""
+        deadline = time.monotonic() + seconds
+        while not self.is_gone() and time.monotonic() < deadline:
+            if self.wait(deadline - time.monotonic()) and self.next_request()[0] == ("hurry",):
+                return False
+            if self.orphaned:
+                deadline = min(deadline, time.monotonic() + ORPHAN_GRACE)
+        return not self.orphaned
+
+    def end(self, stages: Stages) -> None:
+        self.apart = False
+        leftovers = self.members() if self.reap() else []
+        survivors = self.stop(stages)
+        if survivors and self.leave_cgroup() and cgroups.kill(self.cgroup):
+            self.await_exit(KILL_PATIENCE)
+            survivors = [str(process) for process in self.members()]
+        if not survivors:
+            self.release()
+        stopped = [str(process) for process in leftovers if process.name != spawn.KEEPER_NAME]
+        self.tell("ended", stopped, survivors)
+        os.close(2)  # Whoever reads rigrun's output must not have to wait for us.
+        # The GPU stays taken for as long as something that would not die is on it.
+        while self.reap():
+            if self.wait(None):
+                self.next_request()
+        self.release()
+        if self.orphaned or survivors:
+            for path in self.owned:
+                folders.remove(path)
+            if self.leave_cgroup():
+                cgroups.remove(self.cgroup)
+
+    def leave_cgroup(self) -> bool:
+        return bool(self.cgroup) and cgroups.move(os.getpid(), os.path.dirname(self.cgroup))
+
+    def release(self) -> None:
+        if not self.lease:
+            return
+        beacon, folder, names = self.lease
+        self.lease = None
+        for name in names:
+            try:
+                os.unlink(name, dir_fd=folder)
+            except OSError:
+                continue  # The next taker finds the tree gone, and retires the record.
+        os.close(beacon)
+
+
+def main(descriptor: str, marker: str, cgroup: str, grace: str) -> None:
+    parent = socket.socket(fileno=int(descriptor))
+    parent.set_inheritable(False)
+    Keeper(parent, int(marker), cgroup, float(grace)).serve()
+    os._exit(0)  # Tearing down the interpreter would only delay whoever waits for us.

@@ -1,0 +1,118 @@
+"""Starts a keeper's children."""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import fcntl
+import os
+import signal
+
+KEEPER_NAME = "rigrun-keeper"
+# A keeper lives by its parent's fate alone. An outer rigrun signals a whole tree, inner keepers
+# included, and the inner rigrun still needs its keeper to clean up.
+KEEPER_OUTLASTS = (
+    signal.SIGHUP,
+    signal.SIGINT,
+    signal.SIGQUIT,
+    signal.SIGTERM,
+    signal.SIGTSTP,
+    signal.SIGTTIN,
+    signal.SIGTTOU,
+)
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+# Python ignores these two for itself, and an ignored signal stays ignored across exec.
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+
+
+def take_keeper_name() -> None:
+    """Show as a keeper in `ps`, which also keeps a step's `killall python` off us."""
+    ctypes.CDLL(None).prctl(_PR_SET_NAME, KEEPER_NAME.encode(), 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    """Become the parent of every descendant whose own parent exits."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def spawn(
+    argv: list[bytes],
+    cwd: bytes,
+    env: dict[bytes, bytes],
+    descriptors: dict[int, int],
+    group: int,
+    ignored: list[int],
+) -> int:
+    """Start a program and return its pid, or raise OSError.
+
+    `descriptors` maps the child's numbers to ours. The child joins the process group `group`, or
+    with 0 gets its own session. It starts with the signals in `ignored` ignored, and none blocked.
+    """
+    failure, report = os.pipe()
+    # A signal that came before exec would go to the keeper's handlers, and be lost.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        pid = os.fork()
+        if pid == 0:
+            try:
+                above = max(descriptors, default=2) + 1
+                report = fcntl.fcntl(report, fcntl.F_DUPFD_CLOEXEC, above)
+                _arrange(descriptors, above)
+                if group:
+                    os.setpgid(0, group)
+                else:
+                    os.setsid()
+                os.chdir(cwd)
+                _reset_signals(ignored)
+                _execute(argv, env)
+            except OSError as error:
+                os.write(report, str(error.errno).encode())
+            except ValueError:  # A NUL byte, or "=" in a variable's name.
+                os.write(report, str(errno.EINVAL).encode())
+            finally:
+                os._exit(127)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        os.close(report)
+    with open(failure, "rb", buffering=0) as file:
+        number = int(file.read(16) or 0)
+    if number:
+        os.waitpid(pid, 0)
+        raise OSError(number, os.strerror(number))
+    return pid
+
+
+def _arrange(descriptors: dict[int, int], above: int) -> None:
+    # Ours go out of the way first, since one of them may sit on a number that the child wants.
+    moved = {
+        target: fcntl.fcntl(source, fcntl.F_DUPFD_CLOEXEC, above)
+        for target, source in descriptors.items()
+    }
+    for target, source in moved.items():
+        os.dup2(source, target)
+
+
+def _reset_signals(ignored: list[int]) -> None:
+    signal.set_wakeup_fd(-1)
+    for number in (*KEEPER_OUTLASTS, *_IGNORED_BY_PYTHON, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_DFL)
+    for ignore in ignored:
+        signal.signal(ignore, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def _execute(argv: list[bytes], env: dict[bytes, bytes]) -> None:
+    """Look the program up and run it as a shell would."""
+    folders = [b""] if b"/" in argv[0] else env.get(b"PATH", os.defpath.encode()).split(b":")
+    found = errno.ENOENT
+    for folder in folders:
+        path = os.path.join(folder, argv[0])
+        try:
+            os.execve(path, argv, env)
+        except OSError as error:
+            if error.errno == errno.ENOEXEC:
+                os.execve(b"/bin/sh", [b"sh", path, *argv[1:]], env)
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR) and os.path.exists(path):
+                found = error.errno or found
+    raise OSError(found, os.strerror(found))

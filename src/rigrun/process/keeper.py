@@ -1,0 +1,213 @@
+"""rigrun's end of a keeper. The keeper itself, and the messages, are in guest/keeper.py."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from msgspec import Struct
+
+from rigrun.guest import cgroups, markers, wire
+from rigrun.process.trees import cgroup_name, tree_under
+
+_KILL_PATIENCE = 5.0
+_BOOT = "import sys; sys.path.append(sys.argv.pop(1)); from rigrun.guest.keeper import main; "
+
+
+class Exit(Struct, frozen=True):
+    """How a command ended."""
+
+    code: int  # As a shell gives it: 128+N for signal N.
+    signal: int = 0
+    trouble: str = ""  # Why it could not be started, or was lost.
+
+    def __str__(self) -> str:
+        if self.trouble:
+            return self.trouble
+        if not self.signal:
+            return f"exit code {self.code}"
+        names = {number.value: number.name for number in signal.Signals}
+        return f"killed by {names.get(self.signal, f'signal {self.signal}')}"
+
+
+class Leftovers(Struct, frozen=True):
+    stopped: tuple[str, ...] = ()  # Still running when the tree was ended.
+    survivors: tuple[str, ...] = ()  # Could not be ended.
+
+
+class Keeper:
+    """One process tree, which runs one command at a time. Use it from one thread."""
+
+    def __init__(self, grace: float) -> None:
+        self.grace = grace
+        self.exit: Exit | None = None  # Of the last command, once `receive` has learnt it.
+        self.stopping = False
+        self.leftovers: Leftovers | None = None  # Set once the tree has ended.
+        self.survivors: tuple[str, ...] = ()  # Of the last stop.
+        self._program = ""
+        marker = markers.new()
+        cgroup = _cgroup_for(marker)
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            source = str(Path(__file__).parents[2])
+            arguments = [source, str(theirs.fileno()), str(marker), cgroup, str(grace)]
+            # In its own process group, so that a SIGKILL of ours spares it. In our session, so
+            # that a command can have our terminal.
+            self._process = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _BOOT + "main(*sys.argv[1:])", *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                process_group=0,
+            )
+        # The move takes the kernel a few milliseconds, which the keeper spends starting up.
+        if cgroup and not _enter(self._process.pid, cgroup):
+            cgroup = ""
+        self.tree = tree_under(self._process.pid, marker, cgroup)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def fileno(self) -> int:
+        """Readable when `receive` has something to learn."""
+        return self._socket.fileno()
+
+    def hold(self, beacon: int, folder: int, names: Sequence[str]) -> None:
+        """Keep a beacon lit until the tree is gone, then unlink `names` in `folder`."""
+        self._send(("hold", list(names)), [beacon, folder])
+
+    def own(self, path: Path) -> None:
+        """Have a folder removed if rigrun dies before it can do that itself."""
+        self._send(("own", str(path)))
+
+    def start(
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str],
+        descriptors: Mapping[int, int],
+        *,
+        group: int = 0,
+        ignored: Sequence[int] = (),
+        last: bool = False,
+    ) -> None:
+        """Start a command, with `descriptors` mapping its numbers to ours.
+
+        It gets its own session unless `group` names a process group. With `last`, the tree ends
+        as soon as the command has.
+        """
+        if self.leftovers is not None:
+            self.exit = Exit(1, trouble="the job's processes were lost with their keeper")
+            return
+        self.exit, self.survivors, self._program = None, (), argv[0]
+        request = (
+            "start",
+            [os.fsencode(argument) for argument in argv],
+            os.fsencode(cwd),
+            {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
+            list(descriptors),
+            group,
+            [int(number) for number in ignored],
+            last,
+        )
+        self._send(request, list(descriptors.values()))
+
+    def send_signal(self, number: int, *, group: bool = False) -> None:
+        """Signal the command alone, or the process group that it leads."""
+        self._send(("signal", int(number), group))
+
+    def stop(self, first: int = signal.SIGINT) -> None:
+        """Begin to end the command's whole tree. `stopping` is true until that is done."""
+        stages = [(int(first), self.grace)]
+        if first != signal.SIGTERM:
+            stages = [(int(first), self.grace * 0.75), (int(signal.SIGTERM), self.grace * 0.25)]
+        self.stopping = self.leftovers is None
+        self._send(("stop", [] if first == signal.SIGKILL else stages))
+
+    def hurry(self) -> None:
+        """Cut short the grace of a stop or an end."""
+        self._send(("hurry",))
+
+    def end(self) -> None:
+        """Begin to end the whole tree. `leftovers` is set when that is done."""
+        self._send(("end", [(int(signal.SIGTERM), self.grace)]))
+
+    def receive(self) -> None:
+        """Wait for one message from the keeper, and note what it says."""
+        try:
+            kind, *values = wire.receive(self._socket)[0]
+        except EOFError:
+            self._take_over()
+            return
+        if kind == "exited":
+            code = os.waitstatus_to_exitcode(values[0])
+            self.exit = Exit(code) if code >= 0 else Exit(128 - code, -code)
+        elif kind == "failed":
+            self.exit = _start_failure(self._program, values[0])
+        elif kind == "stopped":
+            self.stopping, self.survivors = False, tuple(values[0])
+        elif kind == "ended":
+            self.stopping, self.leftovers = False, Leftovers(tuple(values[0]), tuple(values[1]))
+
+    def close(self) -> Leftovers:
+        """End the tree if that is still to do, and let the keeper go. It may be called again."""
+        while self.stopping:
+            self.receive()
+        self.end()
+        while self.leftovers is None:
+            self.receive()
+        self._socket.close()
+        if not self.leftovers.survivors:
+            self._process.wait()
+            if self.tree.cgroup:
+                cgroups.remove(self.tree.cgroup)
+        return self.leftovers
+
+    def _send(self, request: tuple[Any, ...], descriptors: Sequence[int] = ()) -> None:
+        # If the keeper is dead, `receive` finds out.
+        with contextlib.suppress(ConnectionError):
+            if self.leftovers is None:
+                wire.send(self._socket, request, descriptors)
+
+    def _take_over(self) -> None:
+        self._process.wait()
+        survivors = tuple(str(process) for process in self.tree.kill(_KILL_PATIENCE))
+        self.stopping, self.leftovers = False, Leftovers(survivors=survivors)
+        trouble = f"its keeper (pid {self._process.pid}) was killed, so its processes were ended"
+        self.exit = self.exit or Exit(128 + signal.SIGKILL, trouble=trouble)
+
+
+def _start_failure(program: str, number: int) -> Exit:
+    error = OSError(number, os.strerror(number))
+    if isinstance(error, FileNotFoundError):
+        return Exit(127, trouble=f"{program}: command not found")
+    return Exit(126, trouble=f"cannot run {program}: {error.strerror}")
+
+
+def cgroup_parent() -> str:
+    """Where trees get their cgroups, or "" if they get none."""
+    return "" if os.environ.get("RIGRUN_CGROUP") == "off" else cgroups.current()
+
+
+def _cgroup_for(marker: int) -> str:
+    parent = cgroup_parent()
+    return f"{parent}/{cgroup_name(marker)}" if parent else ""
+
+
+def _enter(pid: int, cgroup: str) -> bool:
+    try:
+        os.mkdir(cgroup)
+    except OSError:
+        return False
+    if cgroups.move(pid, cgroup):
+        return True
+    cgroups.remove(cgroup)
+    return False

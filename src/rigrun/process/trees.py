@@ -1,0 +1,114 @@
+"""Finds a process tree again without its keeper's help, and ends it."""
+
+import os
+import signal
+import time
+
+from msgspec import Struct, structs
+
+from rigrun.guest import cgroups, markers, procfs
+
+_FIRST_PID_NAMESPACE = 0xEFFFFFFC  # Fixed in the kernel. From there, every process can be seen.
+
+
+class Tree(Struct, frozen=True, omit_defaults=True):
+    """What identifies a tree. Pool records store it."""
+
+    marker: int
+    boot: str
+    pid_namespace: int
+    keeper: int = 0
+    keeper_start: int = 0
+    cgroup: str = ""
+
+    @classmethod
+    def unkept(cls, marker: int) -> "Tree":
+        return cls(marker, boot_id(), pid_namespace())
+
+    @property
+    def is_of_this_boot(self) -> bool:
+        return self.boot == boot_id()
+
+    @property
+    def is_in_this_namespace(self) -> bool:
+        """Whether its pids mean anything here."""
+        return self.pid_namespace == pid_namespace()
+
+    def is_visible(self, *, own_user: bool) -> bool:
+        """Whether finding no members here proves that there are none."""
+        within_sight = self.is_in_this_namespace or is_first_pid_namespace()
+        # Where /proc is mounted with hidepid, other users' processes are missing from it.
+        return within_sight and (own_user or os.geteuid() == 0 or procfs.find(1) is not None)
+
+    def with_checked_cgroup(self) -> "Tree":
+        """Without its cgroup, unless that is one that a keeper could have made."""
+        made = self.cgroup.startswith("/sys/fs/cgroup/") and "/.." not in self.cgroup
+        if made and self.cgroup.endswith(f"/{cgroup_name(self.marker)}"):
+            return self
+        return structs.replace(self, cgroup="")
+
+    def living_keeper(self) -> procfs.Process | None:
+        process = procfs.find(self.keeper) if self.is_in_this_namespace else None
+        return process if process and process.start == self.keeper_start else None
+
+    def includes(self, pid: int) -> bool:
+        if self.cgroup and pid in cgroups.members(self.cgroup):
+            return True
+        return markers.carried_by(pid, self.marker)
+
+    def members(self) -> list[procfs.Process]:
+        """Its live processes, other than this one."""
+        everything = [process for process in procfs.everything() if process.pid != os.getpid()]
+        inside = cgroups.members(self.cgroup) if self.cgroup else set()
+        inside.update(
+            process.pid
+            for process in everything
+            if process.start >= self.keeper_start and markers.carried_by(process.pid, self.marker)
+        )
+        # A child that has shed its marks still belongs to the tree.
+        for process in sorted(everything, key=lambda each: (each.start, each.pid)):
+            if process.parent in inside:
+                inside.add(process.pid)
+        return [process for process in everything if process.pid in inside]
+
+    def kill(self, patience: float) -> list[procfs.Process]:
+        """SIGKILL every member. Returns those still alive after `patience` seconds."""
+        deadline = time.monotonic() + patience
+        while members := self.settled_members():
+            killed = [procfs.send(process, signal.SIGKILL) for process in members]
+            killed.append(bool(self.cgroup) and cgroups.kill(self.cgroup))
+            if not any(killed) or time.monotonic() > deadline:
+                return members
+            time.sleep(0.002)
+        if self.cgroup:
+            cgroups.remove(self.cgroup)
+        return []
+
+    def settled_members(self) -> list[procfs.Process]:
+        """As `members`, for when an empty answer frees a GPU.
+
+        One pass over /proc misses a member that forks and exits between the listing and the look.
+        """
+        return self.members() or self.members() or self.members()
+
+
+def tree_under(pid: int, marker: int, cgroup: str = "") -> Tree:
+    process = procfs.find(pid)
+    return Tree(marker, boot_id(), pid_namespace(), pid, process.start if process else 0, cgroup)
+
+
+def boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+
+
+def pid_namespace() -> int:
+    return os.stat("/proc/self/ns/pid").st_ino
+
+
+def is_first_pid_namespace() -> bool:
+    return pid_namespace() == _FIRST_PID_NAMESPACE
+
+
+def cgroup_name(marker: int) -> str:
+    return f"rigrun-{marker:x}"
