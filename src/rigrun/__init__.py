@@ -1,3 +1,26 @@
 """CI for machine-learning code on your own GPUs."""
 
 __version__ = "0.1.0"
+__all__ = ["Error", "Lease", "WaitTimeout", "lease"]
+
+# Every keeper imports this package, so it loads nothing, not even typing, until it is asked to.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rigrun.gpus.api import Lease, lease
+    from rigrun.gpus.leases import WaitTimeout
+    from rigrun.model.errors import RigrunError as Error
+else:
+    _HOMES = {
+        "Error": ("rigrun.model.errors", "RigrunError"),
+        "Lease": ("rigrun.gpus.api", "Lease"),
+        "WaitTimeout": ("rigrun.gpus.leases", "WaitTimeout"),
+        "lease": ("rigrun.gpus.api", "lease"),
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'rigrun' has no attribute '{name}'")
+        from importlib import import_module
+
+        module, attribute = _HOMES[name]
+        return getattr(import_module(module), attribute)

@@ -1,0 +1,186 @@
+"""Reads a pool's records, and retires those whose holders are provably gone.
+
+A claim is the file ID.json. ID.alive is its beacon, and ID.d is the pool of any rigrun that runs
+inside the lease. A drained card has a file HASH.drain.
+"""
+
+import os
+import re
+import time
+from collections.abc import Callable, Sequence
+
+import msgspec
+from msgspec import Struct, structs
+
+from rigrun.gpus.devices import Gpu
+from rigrun.gpus.folder import SharedFolder
+from rigrun.gpus.records import VERSION, Claim, Drain, printable, user_name
+from rigrun.process import beacons
+from rigrun.process.trees import Tree
+
+_OURS = re.compile(r"([0-9a-f]{16})\.(json|alive|d|drain)")
+_KILL_PATIENCE = 0.05  # Short, because the pool is locked meanwhile. The caller comes back.
+
+
+class Ledger(Struct):
+    waiters: list[Claim] = []  # Oldest first.
+    holders: list[Claim] = []
+    # Holders that should have let go by now, by id, and what keeps them.
+    overdue: dict[str, str] = {}
+    drains: dict[str, Drain] = {}
+    # Live claims that cannot be read, by id. Any card may be theirs.
+    unreadable: dict[str, str] = {}
+
+    def holders_of(self, uuid: str) -> list[Claim]:
+        return [claim for claim in self.holders if any(gpu.uuid == uuid for gpu in claim.gpus)]
+
+
+def record_name(id: str) -> str:
+    return f"{id}.json"
+
+
+def beacon_name(id: str) -> str:
+    return f"{id}.alive"
+
+
+def nested_name(id: str) -> str:
+    return f"{id}.d"
+
+
+def drain_name(uuid: str) -> str:
+    import hashlib
+
+    return hashlib.sha256(uuid.encode()).hexdigest()[:16] + ".drain"
+
+
+def write_claim(folder: SharedFolder, claim: Claim) -> None:
+    folder.write(record_name(claim.id), msgspec.json.encode(claim))
+
+
+def retire(folder: SharedFolder, id: str) -> None:
+    folder.remove(record_name(id), beacon_name(id), nested_name(id))
+
+
+def read_claim(folder: SharedFolder, id: str) -> Claim | None:
+    """None if it is gone. Raises ValueError if it makes no sense."""
+    found = folder.read(record_name(id))
+    if found is None:
+        return None
+    claim = msgspec.json.decode(found[0], type=Claim)
+    sensible = claim.need.count >= 1 and (claim.need.memory is None or claim.need.memory > 0)
+    if claim.version > VERSION or claim.id != id or not sensible:
+        raise ValueError(id)
+    if claim.uid != found[1] or not claim.what.isprintable():
+        return structs.replace(claim, uid=found[1], what=printable(claim.what))
+    return claim
+
+
+def read_ledger(folder: SharedFolder, is_idle: Callable[[Gpu], bool]) -> Ledger:
+    """The folder must be locked."""
+    ledger = Ledger()
+    names = set(folder.names())
+    for name in names:
+        match = _OURS.fullmatch(name)
+        if not match:
+            continue
+        if match[2] == "json":
+            _enter_claim(ledger, folder, match[1], is_idle)
+        elif match[2] == "drain":
+            _enter_drain(ledger, folder, name)
+        elif record_name(match[1]) not in names:
+            folder.remove(name)
+    ledger.waiters.sort(key=lambda claim: claim.ticket)
+    ledger.holders.sort(key=lambda claim: claim.since)
+    return ledger
+
+
+def _enter_drain(ledger: Ledger, folder: SharedFolder, name: str) -> None:
+    content, owner = folder.read(name) or (b"", -1)
+    try:
+        drain = msgspec.json.decode(content, type=Drain)
+    except ValueError:
+        folder.remove(name)
+    else:
+        ledger.drains[drain.gpu] = structs.replace(drain, uid=owner, reason=printable(drain.reason))
+
+
+def _enter_claim(
+    ledger: Ledger, folder: SharedFolder, id: str, is_idle: Callable[[Gpu], bool]
+) -> None:
+    lit = beacons.is_lit(beacon_name(id), folder.descriptor)
+    try:
+        claim = read_claim(folder, id)
+    except ValueError:
+        # A claim's id is its tree's marker, so even a torn one shows whether its tree is gone.
+        if lit or Tree.unkept(int(id, 16)).settled_members():
+            ledger.unreadable[id] = f"lease {id} is damaged, or from a newer rigrun"
+        else:
+            retire(folder, id)
+        return
+    if claim is None:
+        return
+    if not claim.gpus:
+        if lit:
+            ledger.waiters.append(claim)
+        else:
+            retire(folder, id)
+        return
+    if claim.until is not None:
+        due = claim.until <= time.time()
+        blocker = _keeps_reservation(folder, claim, is_idle) if due else ""
+    else:
+        due = not lit
+        blocker = _keeps_lease(claim) if due else ""
+    if due and not blocker:
+        retire(folder, id)
+        return
+    ledger.holders.append(claim)
+    if blocker:
+        ledger.overdue[id] = blocker
+
+
+def has_nested_claims(folder: SharedFolder, claim: Claim) -> bool:
+    try:
+        nested = folder.below(nested_name(claim.id), create=False)
+    except OSError:
+        return False
+
+    def give_up(waited: float) -> None:
+        if waited > 1:
+            raise TimeoutError
+
+    try:
+        with nested.locked(give_up):
+            inner = read_ledger(nested, lambda _: True)
+    except TimeoutError:
+        return True
+    return bool(inner.holders or inner.waiters or inner.unreadable)
+
+
+def _keeps_reservation(folder: SharedFolder, claim: Claim, is_idle: Callable[[Gpu], bool]) -> str:
+    # Others may be on a shared card, so its activity says nothing about this holder.
+    busy = claim.need.memory is None and not all(is_idle(gpu) for gpu in claim.gpus)
+    if busy or has_nested_claims(folder, claim):
+        return f"{claim.user}'s reservation has ended, but its work is still running"
+    return ""
+
+
+def _keeps_lease(claim: Claim) -> str:
+    """Clear a dead holder's tree if that is ours to do. Says what is left of it."""
+    tree = claim.tree
+    if not tree.is_of_this_boot:
+        return ""
+    whose = f"{user_name(claim.uid)}'s lease {claim.id}"
+    if keeper := tree.living_keeper():
+        return f"{whose} is still held by {keeper}"
+    ours = claim.uid == os.geteuid()
+    if not tree.is_visible(own_user=ours):
+        return f"{whose} was not closed, and its processes cannot be seen from here"
+    tree = tree.with_checked_cgroup()
+    left = tree.kill(_KILL_PATIENCE) if ours and not claim.lingering else tree.settled_members()
+    return f"{whose} has left {_listed([printable(str(each)) for each in left])}" if left else ""
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ", ".join(names[:3]) + more + " running"

@@ -1,0 +1,202 @@
+"""The machine's pool of GPUs, or the part of it that an outer lease holds."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from rigrun.gpus import masks, needs, policy
+from rigrun.gpus.devices import Gpu, Inventory, Usage
+from rigrun.gpus.folder import SharedFolder
+from rigrun.gpus.health import Obstacle, find_obstacles
+from rigrun.gpus.inventory import find_inventory
+from rigrun.gpus.ledger import Ledger, beacon_name, nested_name, read_claim, read_ledger
+from rigrun.gpus.records import Claim
+from rigrun.guest import procfs
+from rigrun.model.errors import InputError, RigrunError
+from rigrun.model.settings import Settings
+from rigrun.model.work import Need
+from rigrun.process import beacons
+
+# Writable by all on Debian and Ubuntu, and spared by PrivateTmp, file ageing and RemoveIPC.
+DEFAULT_FOLDER = Path("/run/lock/rigrun")
+LEASE = "RIGRUN_LEASE"
+_LOCK_PATIENCE = 30.0
+
+
+class State(Struct, frozen=True):
+    """The pool at one moment, and what the policy makes of it."""
+
+    ledger: Ledger
+    usages: dict[str, Usage]
+    obstacles: dict[str, Obstacle]
+    queue: list[Claim]  # The waiters, less those found suspended.
+    decision: policy.Decision
+
+
+class Pool:
+    """Safe to share between threads."""
+
+    def __init__(self, settings: Settings, environ: Mapping[str, str] = os.environ) -> None:
+        self._settings = settings
+        self._folder: SharedFolder | None = None
+        self._outer_path = Path(environ[LEASE]) if environ.get(LEASE) else None
+        self.outer = self.read_outer()
+        self.inventory = self._find_inventory()
+        self.gpus = self.outer.gpus if self.outer else self.inventory.gpus
+        self.visible = masks.visible(self.gpus, environ, nested=bool(self.outer))
+        self._masks = masks.in_force(self.gpus, environ)
+        self._by_uuid = {gpu.uuid: gpu for gpu in self.gpus}
+
+    def _find_inventory(self) -> Inventory:
+        if not self.outer:
+            return find_inventory(self._settings)
+        fake = self.outer.gpus[0].vendor == "fake"
+        return find_inventory(Settings(fake_gpus="0" if fake else ""))
+
+    def read_outer(self) -> Claim | None:
+        """The lease that this process runs in, if any. Raises if that has ended."""
+        if not self._outer_path:
+            return None
+        try:
+            folder = SharedFolder.open(self._outer_path.parent, create=False)
+            claim = read_claim(folder, self._outer_path.name)
+        except (OSError, ValueError):
+            claim = None
+        if not claim or not claim.gpus or (claim.until and claim.until <= time.time()):
+            raise InputError(
+                f"the lease in {LEASE} ({self._outer_path}) has ended",
+                f"To use the whole pool again: unset {LEASE} {masks.CUDA}",
+            )
+        return claim
+
+    @property
+    def is_fake(self) -> bool:
+        return self.inventory.driver == "fake"
+
+    @property
+    def folder(self) -> SharedFolder:
+        return self.open()
+
+    def open(self) -> SharedFolder:
+        """Raises InputError if the pool's folder cannot be used."""
+        if self._folder is None:
+            self._folder = self._open_folder()
+        return self._folder
+
+    def _open_folder(self) -> SharedFolder:
+        root = Path(self._settings.pool or DEFAULT_FOLDER)
+        name = "fake" if self.is_fake else "real"
+        if self._outer_path:
+            root, name = self._outer_path.parent, nested_name(self._outer_path.name)
+        try:
+            folder = SharedFolder.open(root).below(name)
+            if not os.access(".", os.W_OK, dir_fd=folder.descriptor):
+                raise PermissionError(13, f"{folder.path} is not writable")
+        except OSError as error:
+            raise InputError(
+                f"cannot use {root} as the GPU pool: {error.strerror}",
+                f"Make it a folder that every GPU user can write (`sudo install -d -m 777 {root}`),"
+                " or give them all another in RIGRUN_POOL.",
+            ) from error
+        return folder
+
+    def candidates(self, need: Need) -> dict[str, int]:
+        """Capacity by UUID, for the cards that could ever meet a need."""
+        share = self.outer.need.memory if self.outer else None
+        capacities = {gpu.uuid: share or gpu.memory for gpu in needs.suitable(need, self.visible)}
+        return {uuid: size for uuid, size in capacities.items() if size >= (need.memory or 0)}
+
+    def refusal(self, need: Need) -> str:
+        """Why a need can never be met, or "" if it can."""
+        if len(self.candidates(need)) >= need.count:
+            return ""
+        wanted = f"needs {needs.describe(need)}, but"
+        if not self.gpus:
+            advice = "RIGRUN_FAKE_GPUS=2 pretends that it has two"
+            return f"{wanted} this machine has none ({self.inventory.driver}); {advice}"
+        has = needs.summarise(self.visible) or "none"
+        if len(self.visible) < len(self.gpus):
+            hiding = " and ".join(f"{name}='{mask}'" for name, mask in self._masks.items())
+            return f"{wanted} {hiding} leaves {has}"
+        if self.outer:
+            return f"{wanted} it runs inside a lease of {needs.describe(self.outer.need)}: {has}"
+        sliced = need.count > 1 and any(gpu.slice is not None for gpu in self.gpus)
+        return f"{wanted} this machine has {has}" + ("; MIG slices cannot be combined" * sliced)
+
+    @contextlib.contextmanager
+    def locked(
+        self, impatient: Callable[[float], None] | None = None
+    ) -> Iterator[dict[str, Usage]]:
+        """Lock the pool. Gives the cards' usage, read beforehand since a driver can be slow."""
+        usages = {gpu.uuid: self.inventory.usage(gpu) for gpu in self.gpus}
+        try:
+            with self.folder.locked(impatient or self._give_up):
+                yield usages
+        except OSError as error:
+            raise RigrunError(
+                f"cannot update the GPU pool in {self.folder.path}: {error.strerror or error}",
+                "Check that the folder exists, is writable and has room.",
+            ) from error
+
+    def _give_up(self, waited: float) -> None:
+        if waited > _LOCK_PATIENCE:
+            raise RigrunError(
+                f"the GPU pool in {self.folder.path} stays locked",
+                "A suspended rigrun may hold it; `lslocks` shows which.",
+            )
+
+    def read(self, usages: Mapping[str, Usage]) -> Ledger:
+        """The pool must be locked."""
+
+        def is_idle(gpu: Gpu) -> bool:
+            usage = usages.get(gpu.uuid, Usage())
+            return not usage.processes and usage.memory <= self._settings.gpu.busy_above
+
+        return read_ledger(self.folder, (lambda _: True) if self.outer else is_idle)
+
+    def assess(self, ledger: Ledger, usages: dict[str, Usage]) -> State:
+        # Inside a lease, whatever uses the cards is the lease's own work.
+        floor = None if self.outer else self._settings.gpu.busy_above
+        obstacles = find_obstacles(ledger, usages, floor)
+        booked: dict[str, int | None] = {}
+        for claim in ledger.holders:
+            for gpu in claim.gpus:
+                memory = claim.need.memory
+                booked[gpu.uuid] = memory and memory + (booked.get(gpu.uuid) or 0)
+        queue = ledger.waiters
+        while True:
+            requests = [
+                policy.Request(claim.id, claim.need.count, claim.need.memory, claim.candidates)
+                for claim in queue
+            ]
+            decision = policy.decide(requests, booked, obstacles, self._closeness)
+            # Someone who pressed Ctrl-Z keeps their place, but must not hold up the others.
+            active = {*decision.granted, *decision.held_back.values(), *(c.id for c in queue[:1])}
+            asleep = {claim.id for claim in queue if claim.id in active and _is_suspended(claim)}
+            if not asleep:
+                return State(ledger, usages, obstacles, queue, decision)
+            queue = [claim for claim in queue if claim.id not in asleep]
+
+    def _closeness(self, first: str, second: str) -> int:
+        if first in self._by_uuid and second in self._by_uuid:
+            return self.inventory.closeness(self._by_uuid[first], self._by_uuid[second])
+        return 0
+
+    def wake(self, *ids: str) -> None:
+        for id in ids:
+            beacons.ring(beacon_name(id), folder=self.folder.descriptor)
+
+    def settle(self, usages: dict[str, Usage]) -> State:
+        """Read the locked pool, and wake those whom a change to it concerns."""
+        state = self.assess(self.read(usages), usages)
+        self.wake(*state.decision.granted, *(claim.id for claim in state.queue[:1]))
+        return state
+
+
+def _is_suspended(claim: Claim) -> bool:
+    process = procfs.find(claim.pid) if claim.tree.is_in_this_namespace else None
+    return bool(process and process.stopped)

@@ -1,0 +1,56 @@
+"""What the pool stores. Versions of rigrun share a pool, so a field is only ever added."""
+
+import pwd
+
+from msgspec import Struct
+
+from rigrun.gpus.devices import Gpu
+from rigrun.model.work import Need
+from rigrun.process.trees import Tree
+
+VERSION = 1
+
+
+class Claim(Struct, frozen=True, omit_defaults=True):
+    """A request for GPUs: waiting while `gpus` is empty, and then a lease."""
+
+    version: int
+    id: str
+    uid: int  # Replaced on reading by the file's owner, which cannot be forged.
+    ticket: int  # Its place in the queue.
+    since: float  # When it began to wait, or to hold.
+    what: str
+    pid: int  # The rigrun that asked.
+    need: Need
+    tree: Tree
+    candidates: dict[str, int] = {}
+    gpus: tuple[Gpu, ...] = ()
+    # A lease with a deadline is held by that, and not by a living process.
+    until: float | None = None
+    # The holder is done, and its remaining processes are to be waited for, not killed.
+    lingering: bool = False
+
+    @property
+    def user(self) -> str:
+        return user_name(self.uid)
+
+
+class Drain(Struct, frozen=True):
+    version: int
+    uid: int
+    since: float
+    gpu: str
+    reason: str
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+def printable(text: str, width: int = 200) -> str:
+    """Another user's words, made safe for a terminal."""
+    line = "".join(char if char.isprintable() else " " for char in text[: width + 1])
+    return line if len(line) <= width else line[: width - 3] + "..."
