@@ -1,0 +1,3 @@
+from rigrun.cli.main import main
+
+main()

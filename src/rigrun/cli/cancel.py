@@ -1,0 +1,51 @@
+"""`rigrun cancel`."""
+
+import os
+import select
+from pathlib import Path
+
+import click
+
+from rigrun.cli.options import config_option, json_option, settings_here
+from rigrun.cli.printing import print_json
+from rigrun.model.errors import InputError, RigrunError
+from rigrun.process import beacons
+from rigrun.report.record import load_record
+from rigrun.report.words import state_word
+from rigrun.store.run_reading import find_run, list_runs
+from rigrun.store.runs import RunFolder
+
+
+@click.command("cancel")
+@click.argument("run", required=False)
+@click.option("--force", is_flag=True, help="Kill at once, without the clean-up steps.")
+@click.option("--wait", is_flag=True, help="Return only when the run has ended.")
+@json_option
+@config_option
+def command(run: str | None, force: bool, wait: bool, as_json: bool, config: Path | None) -> None:
+    """Cancel a run. Its always() steps still run.
+
+    RUN is a run's id, the last digits of it, or "last". It may be left out if one run is live.
+    """
+    folders = list_runs(settings_here(config).home_path)
+    folder = find_run(folders, run) if run else _only_live(folders)
+    if not folder.ask_to_stop(force=force):
+        record = load_record(folder)
+        raise RigrunError(f"run {folder.id} is not running here: {state_word(record.state)}")
+    if wait and (beacon := beacons.watch(folder.beacon)) is not None:
+        poller = select.poll()
+        poller.register(beacon, select.POLLERR)
+        poller.poll()
+        os.close(beacon)
+    if as_json:
+        print_json(load_record(folder))
+    else:
+        click.echo(f"Run {folder.id} has ended." if wait else f"Cancelling run {folder.id}.")
+
+
+def _only_live(folders: list[RunFolder]) -> RunFolder:
+    live = [folder for folder in folders if folder.is_live()]
+    if len(live) != 1:
+        ids = ", ".join(str(folder.id) for folder in live)
+        raise InputError(f"several runs are live; name one: {ids}" if live else "no run is live")
+    return live[0]

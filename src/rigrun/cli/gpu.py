@@ -1,0 +1,186 @@
+"""`rigrun gpu`."""
+
+import os
+import shlex
+import signal
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+from rigrun.cli.options import config_option, json_option, settings_here
+from rigrun.cli.printing import print_json
+from rigrun.gpus import masks, upkeep
+from rigrun.gpus.command import run_on_gpus
+from rigrun.gpus.health import clock
+from rigrun.gpus.pool import LEASE, Pool
+from rigrun.model.errors import InputError
+from rigrun.model.units import parse_duration, parse_size
+from rigrun.model.work import Need
+
+Function = TypeVar("Function", bound=Callable[..., object])
+_LONGEST_RESERVATION = 365 * 86400
+
+
+def _request_options(function: Function) -> Function:
+    options = [
+        click.option("-n", "count", type=click.IntRange(min=1), default=1, help="How many GPUs."),
+        click.option("--memory", metavar="SIZE", help="Share cards, and book this much on each."),
+        click.option("--model", default="", help="Only cards with this in their name: A100."),
+        click.option("--capability", default="", metavar="CC", help="8.0 or newer; or =8.6, '<9'."),
+        click.option("--wait", metavar="TIME", help="Give up after waiting this long: 0, 90, 10m."),
+    ]
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+def _need(count: int, memory: str | None, model: str, capability: str) -> Need:
+    size = None if memory is None else parse_size(memory)
+    if size == 0:
+        raise InputError("--memory must be above 0", "Leave it out to get whole cards.")
+    return Need(count, size, model, capability)
+
+
+def _seconds(text: str | None) -> float | None:
+    return None if text is None else parse_duration(text)
+
+
+def _tell(message: str) -> None:
+    try:
+        click.echo(f"rigrun: {message}", err=True)
+    except OSError:
+        return  # A closed stderr must not cost the command its turn.
+
+
+def _whole_pool(config: Path | None) -> Pool:
+    """The machine's pool, whatever lease or mask this process is in."""
+    return Pool(settings_here(config), {})
+
+
+@click.group("gpu")
+def command() -> None:
+    """Share this machine's GPUs."""
+
+
+@command.command(context_settings={"allow_interspersed_args": False})
+@_request_options
+@click.option("--timeout", metavar="TIME", help="Stop the command after it has run this long.")
+@config_option
+@click.argument("argv", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(
+    count: int,
+    memory: str | None,
+    model: str,
+    capability: str,
+    wait: str | None,
+    timeout: str | None,
+    config: Path | None,
+    argv: tuple[str, ...],
+) -> int:
+    """Wait for GPUs, and run a command on them."""
+    need = _need(count, memory, model, capability)
+    settings = settings_here(config)
+    ending = run_on_gpus(
+        argv, need, settings, wait=_seconds(wait), timeout=_seconds(timeout) or None, tell=_tell
+    )
+    if ending.stopped_for:
+        _tell(f"stopped {argv[0]}: {ending.stopped_for}")
+        return ending.exit.code or 1
+    if ending.exit.trouble or ending.exit.signal not in (0, signal.SIGINT, signal.SIGPIPE):
+        _tell(ending.exit.trouble or f"{argv[0]} was {ending.exit}")
+    if ending.by_keyboard and ending.exit.signal == signal.SIGINT and os.getsid(0) != os.getpid():
+        # A shell leaves a loop only if its command died of the signal.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    return ending.exit.code
+
+
+@command.command()
+@click.option("--watch", is_flag=True, help="Show it again every second, until Ctrl-C.")
+@json_option
+@config_option
+def status(watch: bool, as_json: bool, config: Path | None) -> None:
+    """Show who holds each GPU, and who waits."""
+    from rigrun.cli.gpu_status import show_status
+
+    show_status(_whole_pool(config), watch=watch, as_json=as_json)
+
+
+@command.command()
+@_request_options
+@click.option("--for", "duration", default="1h", metavar="TIME", help="How long. Default: 1h.")
+@click.option("--note", default="", help="What colleagues see in the status.")
+@json_option
+@config_option
+def reserve(
+    count: int,
+    memory: str | None,
+    model: str,
+    capability: str,
+    wait: str | None,
+    duration: str,
+    note: str,
+    as_json: bool,
+    config: Path | None,
+) -> None:
+    """Hold GPUs for interactive work.
+
+    It prints the variables that select them: eval "$(rigrun gpu reserve --for 2h)"
+    """
+    seconds = parse_duration(duration)
+    if not 0 < seconds <= _LONGEST_RESERVATION:
+        raise InputError(f"cannot reserve for {duration}", "Give a time above 0, up to 365d.")
+    need = _need(count, memory, model, capability)
+    pool = Pool(settings_here(config))
+    if pool.outer:
+        hint = f"To reserve more of the machine: unset {LEASE} {masks.CUDA}"
+        raise InputError(f"this shell is already inside lease {pool.outer.id}", hint)
+    lease = upkeep.reserve(pool, need, seconds, note, _seconds(wait), _tell)
+    id, until = lease.claim.id, lease.claim.until or 0
+    if as_json:
+        gpus = [{"index": gpu.index, "uuid": gpu.uuid} for gpu in lease.gpus]
+        print_json({"id": id, "until": until, "gpus": gpus, "env": lease.variables})
+        return
+    _tell(f"reserved {lease.describe()} until {clock(until)}; `rigrun gpu release` ends it")
+    click.echo("export " + " ".join(f"{k}={shlex.quote(v)}" for k, v in lease.variables.items()))
+
+
+@command.command()
+@click.argument("lease", required=False)
+@click.option("--force", is_flag=True, help="Drop a lease although processes may be left of it.")
+@json_option
+@config_option
+def release(lease: str | None, force: bool, as_json: bool, config: Path | None) -> None:
+    """End a reservation early.
+
+    LEASE is a lease's id or one of its GPUs; by default, this shell's or your only reservation.
+    """
+    own = os.path.basename(os.environ.get(LEASE, ""))
+    id, blocker = upkeep.release(_whole_pool(config), lease or own, force=force)
+    if as_json:
+        print_json({"id": id, "free": not blocker, "reason": blocker})
+        return
+    _tell(f"released {id}" + ("; its GPUs pass on when its work has ended" if blocker else ""))
+    if id == own:  # For `eval`, as with `reserve`.
+        click.echo(f"unset {LEASE} {' '.join(masks.NAMES)}")
+
+
+@command.command()
+@click.argument("gpus", metavar="GPU...", nargs=-1, required=True)
+@click.option("--reason", default="", help="What colleagues see in the status.")
+@config_option
+def drain(gpus: tuple[str, ...], reason: str, config: Path | None) -> None:
+    """Lease these GPUs no more. What runs on them goes on."""
+    cards = upkeep.drain(_whole_pool(config), gpus, reason)
+    click.echo(f"Drained {', '.join(map(str, cards))}.")
+
+
+@command.command()
+@click.argument("gpus", metavar="GPU...", nargs=-1, required=True)
+@config_option
+def resume(gpus: tuple[str, ...], config: Path | None) -> None:
+    """Put drained GPUs back in service."""
+    cards = upkeep.resume(_whole_pool(config), gpus)
+    click.echo(f"Resumed {', '.join(map(str, cards))}.")

@@ -1,0 +1,78 @@
+"""The `rigrun` command, and the one place where errors become messages and exit codes."""
+
+import gc
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+from rigrun import __version__
+from rigrun.model.errors import RigrunError
+
+COMMANDS = ("run", "runs", "logs", "cancel", "gpu", "doctor")
+BUG = 3
+
+
+class LazyGroup(click.Group):
+    """Imports only the command that is asked for, since imports are most of the start-up time."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"rigrun.cli.{cmd_name}").command
+        return command
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="rigrun")
+def rigrun() -> None:
+    """CI for machine-learning code on your own GPUs."""
+
+
+def main() -> NoReturn:
+    gc.set_threshold(20_000)  # Importing makes many objects and no garbage.
+    _fill_standard_descriptors()
+    try:
+        code = rigrun.main(prog_name="rigrun", standalone_mode=False) or 0
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        code = error.exit_code
+    except (click.Abort, KeyboardInterrupt):
+        code = 128 + signal.SIGINT
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or flushing at exit would complain again.
+        code = 128 + signal.SIGPIPE
+    except RigrunError as error:
+        for problem in error.problems:
+            _complain(str(problem) if problem.place else f"rigrun: {problem}")
+        code = error.exit_code
+    except OSError as error:
+        _complain(f"rigrun: {error}")
+        code = 1
+    except Exception:
+        import traceback
+
+        _complain(f"{traceback.format_exc()}rigrun {__version__}: this is a bug in rigrun")
+        code = BUG
+    sys.exit(code)
+
+
+def _complain(text: str) -> None:
+    from rigrun.cli.printing import SECRETS
+
+    click.echo(SECRETS.text(text), err=True)
+
+
+def _fill_standard_descriptors() -> None:
+    """If one of them is closed, the next file that is opened would be mistaken for it."""
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+            setattr(sys, name, os.fdopen(number, "w" if number else "r", closefd=False))

@@ -1,0 +1,46 @@
+"""Output that several commands share."""
+
+import os
+import select
+import sys
+from collections.abc import Sequence
+
+import click
+import msgspec
+
+from rigrun.model.masking import Masker
+
+# The secrets given to this command, so that the error boundary can mask them.
+SECRETS = Masker()
+
+
+def paint(text: str, colour: str) -> str:
+    """click.echo takes the colour out again unless it is writing to a terminal."""
+    return text if os.environ.get("NO_COLOR") else click.style(text, fg=colour)
+
+
+def print_json(value: object) -> None:
+    write_all(sys.stdout.fileno(), msgspec.json.encode(value) + b"\n")
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        try:
+            view = view[os.write(descriptor, view) :]
+        except BlockingIOError:  # Another program made the terminal or pipe non-blocking.
+            select.select([], [descriptor], [])
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [
+        max(len(click.unstyle(cell)) for cell in column) for column in zip(*rows, strict=True)
+    ]
+    lines = (
+        "  ".join(
+            cell + " " * (width - len(click.unstyle(cell)))
+            for cell, width in zip(row, widths, strict=True)
+        )
+        for row in rows
+    )
+    return "\n".join(line.rstrip() for line in lines)

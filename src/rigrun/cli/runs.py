@@ -1,0 +1,62 @@
+"""`rigrun runs`."""
+
+import time
+from pathlib import Path
+
+import click
+
+from rigrun.cli.options import config_option, json_option, settings_here
+from rigrun.cli.printing import paint, print_json, table
+from rigrun.model.errors import InputError
+from rigrun.model.units import format_duration
+from rigrun.report.record import RunRecord, load_record
+from rigrun.report.summary import summarise
+from rigrun.report.words import state_colour, state_word
+from rigrun.store.run_reading import find_run, list_runs
+from rigrun.store.runs import RunFolder
+
+
+@click.command("runs")
+@click.argument("run", required=False)
+@click.option("-n", "--limit", type=click.IntRange(min=1), default=20, help="How many to list.")
+@json_option
+@config_option
+def command(run: str | None, limit: int, as_json: bool, config: Path | None) -> None:
+    """List past and live runs, or show the summary of one.
+
+    RUN is a run's id, the last digits of it, or "last".
+    """
+    folders = list_runs(settings_here(config).home_path)
+    if run:
+        record = load_record(find_run(folders, run))
+        print_json(record) if as_json else click.echo(summarise(record, paint))
+        return
+    records = [_listed(folder) for folder in folders[:limit]]
+    if as_json:
+        print_json(records)
+    elif records:
+        heading = ("RUN", "STATE", "STARTED", "TOOK", "WORKFLOW", "SOURCE")
+        click.echo(table([heading, *map(_row, records)]))
+    else:
+        click.echo("No runs yet. Start one: rigrun run FILE")
+
+
+def _listed(folder: RunFolder) -> RunRecord:
+    try:
+        return load_record(folder)
+    except InputError as error:  # One run in a newer format must not hide the others.
+        reason = error.problems[0].message
+        return RunRecord(folder.id, str(folder.path), "unknown", reason, started=folder.id / 1000)
+
+
+def _row(run: RunRecord) -> tuple[str, ...]:
+    branch = run.ref.removeprefix("refs/heads/").removeprefix("refs/tags/")
+    commit = "(uncommitted changes)" if run.uncommitted else run.commit[:7]
+    return (
+        str(run.id),
+        paint(state_word(run.state), state_colour(run.state)),
+        time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started)),
+        "" if run.state == "unknown" else format_duration((run.ended or time.time()) - run.started),
+        run.title or run.reason,
+        f"{run.repository} {branch} {commit}",
+    )

@@ -1,0 +1,159 @@
+"""Computes a step's environment from its layers."""
+
+import os
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+
+from msgspec import Struct
+
+from rigrun.engine.job_folder import JobFolder
+from rigrun.gpus import masks
+from rigrun.gpus.devices import Gpu
+from rigrun.gpus.inventory import has_amd_driver
+from rigrun.gpus.leases import Lease
+from rigrun.gpus.pool import LEASE
+from rigrun.model.units import counted
+from rigrun.workflow.dialect import Dialect
+from rigrun.workspace.python_layer import Layer
+
+_CREDENTIALS = ("RIGRUN_DB", "RIGRUN_TOKEN", "RIGRUN_SECRET", "RAY_AUTH_TOKEN", "GITHUB_TOKEN")
+# A stray one of these switches a training script to distributed mode.
+_RANK_NAMES = {
+    *("RANK", "LOCAL_RANK", "NODE_RANK", "GROUP_RANK", "ROLE_RANK", "CROSS_RANK", "ROLE_NAME"),
+    *("WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_WORLD_SIZE", "ROLE_WORLD_SIZE"),
+    *("LOCAL_SIZE", "CROSS_SIZE", "MASTER_ADDR", "MASTER_PORT", "SLURM_PROCID", "SLURM_LOCALID"),
+    *("PADDLE_CURRENT_ENDPOINT", "PADDLE_MASTER", "PADDLE_NNODES", "PADDLE_RANK_IN_NODE"),
+    *("FLAGS_selected_gpus", "JAX_COORDINATOR_ADDRESS", "JAX_LOCAL_DEVICE_IDS"),
+}
+_RANK_PREFIXES = (
+    *("TORCHELASTIC_", "PADDLE_TRAINER", "PADDLE_GLOBAL_", "PADDLE_LOCAL_"),
+    *("OMPI_COMM_WORLD_", "MV2_COMM_WORLD_", "PMI_", "PMIX_"),
+)
+# Git sets these for its hooks. In a job they would aim git at the user's own repository.
+_GIT_PLACES = {
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH"),
+}
+# What a profile is apt to set, and a job must not take from it.
+_GUARDED_AT_LOGIN = (*masks.NAMES, masks.ORDER, "VIRTUAL_ENV", "CONDA_PREFIX")
+
+
+def inheritable(
+    environ: Mapping[str, str], secrets: Collection[str], dialect: Dialect
+) -> dict[str, str]:
+    """What steps get of the caller's environment. A secret reaches only those that ask for it."""
+    dropped = {*secrets, *_RANK_NAMES, *_GIT_PLACES, *masks.NAMES, LEASE, "OLDPWD", "PWD"}
+    kept = {
+        name: value
+        for name, value in environ.items()
+        if name not in dropped
+        and not name.startswith((*_CREDENTIALS, *_RANK_PREFIXES))
+        and not dialect.is_predefined(name)
+    }
+    if "RIGRUN_BASH_ENV" in kept:  # This rigrun is itself in a job.
+        kept["BASH_ENV"] = kept.pop("RIGRUN_BASH_ENV")
+    return kept
+
+
+class Declared(Struct, frozen=True):
+    """The variables that a workflow has set so far, with its mask translated."""
+
+    values: dict[str, str]
+    gpus: tuple[Gpu, ...]  # The part of the lease that the mask leaves.
+
+
+class JobEnvironment:
+    def __init__(
+        self, inherited: Mapping[str, str], layer: Layer, folder: JobFolder, lease: Lease | None
+    ) -> None:
+        self._leased = lease.gpus if lease else ()
+        self._amd = self._leased[0].vendor == "amd" if self._leased else has_amd_driver()
+        self._folder = folder
+        self._layer_path = layer.path
+        self._caller_path = inherited.get("PATH", os.defpath).split(":")
+        self._base = {name: value for name, value in inherited.items() if name not in layer.unset}
+        self._base |= layer.env
+        self._base["GIT_CONFIG_GLOBAL"] = str(folder.git_config)
+        # Without it, git in an empty workspace would find any repository around rigrun's home.
+        self._base["GIT_CEILING_DIRECTORIES"] = str(folder.path)
+        if lease:
+            self._base[LEASE] = lease.variables[LEASE]
+        self.nothing_declared = Declared({}, self._leased)
+
+    def _masks(self, gpus: Sequence[Gpu]) -> dict[str, str]:
+        return masks.variables(gpus, amd=self._amd)
+
+    def declare(
+        self, below: Declared, values: Mapping[str, str], literal: Collection[str] = ()
+    ) -> tuple[Declared, str]:
+        """Add a layer. Also returns a warning, if its mask asks for more than the lease has.
+
+        A mask that is not `literal` was computed, and may be a copy of what rigrun exported.
+        """
+        gpus, warning = below.gpus, ""
+        exported = self._masks(gpus)
+        for name, mask in values.items():
+            if name not in masks.NAMES or name not in exported:
+                continue
+            if name not in literal and mask == exported[name]:
+                continue
+            gpus = self._translate(mask, computed=name not in literal)
+            asked = [entry for entry in masks.entries(mask) if not entry.startswith("-")]
+            if self._leased and len(gpus) < len(asked):
+                held = counted(len(self._leased), "GPU")
+                warning = f"{name}={mask} reaches past the job's lease of {held}"
+        merged = below.values | dict(values)
+        shown = {name: mask for name, mask in self._masks(gpus).items() if name in merged}
+        return Declared(merged | shown, gpus), warning
+
+    def _translate(self, mask: str, *, computed: bool) -> tuple[Gpu, ...]:
+        if mask.strip() == "all":
+            return self._leased
+        chosen = masks.by_position(mask, self._leased)
+        if computed and len(chosen) < len(masks.entries(mask)):
+            # No such positions: a script has picked from the cards that it was shown.
+            chosen = max(chosen, masks.by_name(mask, self._leased), key=len)
+        return tuple(chosen)
+
+    def for_step(
+        self,
+        declared: Declared,
+        predefined: Mapping[str, str],
+        added_paths: Sequence[str],
+        dialect: Dialect,
+    ) -> dict[str, str]:
+        own = {name: v for name, v in declared.values.items() if not dialect.is_predefined(name)}
+        env = self._base | dict(predefined) | own | self._masks(declared.gpus)
+        front = [str(self._folder.guards), *reversed(added_paths)]
+        env["PATH"] = ":".join(dict.fromkeys(front + self._with_layer(env.get("PATH", os.defpath))))
+        env["RIGRUN_PATH"] = env["PATH"]
+        env["RIGRUN_BASH_ENV"] = env.get("BASH_ENV", "")
+        env["BASH_ENV"] = str(self._folder.bash_env)
+        if env["RIGRUN_BASH_ENV"] == env["BASH_ENV"]:  # A step wrote its whole environment back.
+            env["RIGRUN_BASH_ENV"] = self._base.get("BASH_ENV", "")
+        return env
+
+    def _with_layer(self, path: str) -> list[str]:
+        """The Python layer goes before the caller's folders, but after the workflow's own."""
+        folders = path.split(":")
+        if self._layer_path[0] in folders:
+            return folders
+        usual = {*self._caller_path, "/usr/local/bin", "/usr/bin", "/bin"}
+        at = next((at for at, folder in enumerate(folders) if folder in usual), len(folders))
+        return [*folders[:at], *self._layer_path, *folders[at:]]
+
+
+def after_login(argv: Sequence[str], env: Mapping[str, str]) -> str:
+    """Shell text that undoes what a login shell's profile did to the job, or "" if it has none.
+
+    It has no line break, so that a script which it is put in front of keeps its line numbers.
+    """
+    shells = {"sh", "bash", "dash", "zsh", "ksh"}
+    flags = [flag for flag in argv[1:] if flag.startswith("-")]
+    login = any(flag == "--login" or (flag[:2] != "--" and "l" in flag) for flag in flags)
+    if not login or shells.isdisjoint(os.path.basename(word) for word in argv):
+        return ""
+    kept = (name for name in _GUARDED_AT_LOGIN if name in env)
+    exports = " ".join(f"{name}={shlex.quote(env[name])}" for name in kept)
+    unsets = " ".join(name for name in _GUARDED_AT_LOGIN if name not in env)
+    return f'export PATH="$RIGRUN_PATH:$PATH" {exports}; ' + (f"unset {unsets}; " if unsets else "")

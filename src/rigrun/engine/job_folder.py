@@ -1,0 +1,106 @@
+"""A job's own files on the host. They last as long as the job does."""
+
+import contextlib
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from rigrun.guest import folders
+from rigrun.model.work import JobSpec
+from rigrun.process import beacons
+from rigrun.process.keeper import Keeper
+from rigrun.process.trees import Tree
+from rigrun.store.runs import RunFolder
+
+# Tells rigrun, then waits for the step to be stopped, so that `sudo ... || true` goes no further.
+_SUDO = """#!/bin/sh
+printf 'sudo %.200s\\n' "$*" > {calls}
+exec /bin/sleep 600
+"""
+_SUDO_BY_PATH = """shopt -qo posix || eval '
+function /usr/bin/sudo { sudo "$@"; }
+function /bin/sudo { sudo "$@"; }'
+"""
+# Bash reads this after its profile, in which a login shell has reset PATH.
+_BASH_ENV = """{{
+if shopt -q login_shell && [ -n "${{RIGRUN_PATH-}}" ]; then PATH=$RIGRUN_PATH:$PATH; fi
+{sudo}
+if [ -r "${{RIGRUN_BASH_ENV-}}" ]; then . "$RIGRUN_BASH_ENV"; fi
+}} 2> /dev/null
+"""
+
+
+def _work_folder(home: Path) -> Path:
+    # Machines may share a home folder, and none can tell whether another's jobs are alive.
+    return home / "work" / os.uname().nodename
+
+
+class JobFolder:
+    def __init__(self, home: Path, spec: JobSpec) -> None:
+        self.home = home
+        self.path = _work_folder(home) / f"{spec.scope.run.id}-{spec.key}"
+        name = spec.scope.run.source.repository.rpartition("/")[2].strip(".") or "source"
+        self.workspace = self.path / "work" / name
+        self.temp = self.path / "temp"
+        self.private = self.path / "rigrun"
+        self.guards = self.private / "guards"
+        self.bash_env = self.private / "bash-env"
+        self.git_config = self.private / "gitconfig"
+        self.sudo_calls: int | None = None
+        self._allow_sudo = spec.allow_sudo
+
+    def create(self, keeper: Keeper, environ: Mapping[str, str]) -> None:
+        keeper.own(self.path)
+        self.path.mkdir(mode=0o700, parents=True)
+        for folder in (self.workspace.parent, self.workspace, self.temp, self.private, self.guards):
+            folder.mkdir()
+        (self.private / "tree.json").write_bytes(msgspec.json.encode(keeper.tree))
+        self.git_config.write_bytes(os.fsencode(_git_includes(environ)))
+        sudo = "" if self._allow_sudo else _SUDO_BY_PATH
+        self.bash_env.write_text(_BASH_ENV.format(sudo=sudo))
+        if not self._allow_sudo:
+            calls = str(self.private / "sudo-calls")
+            self.sudo_calls = beacons.light(calls, 0o600)
+            (self.guards / "sudo").write_bytes(os.fsencode(_SUDO.format(calls=shlex.quote(calls))))
+            (self.guards / "sudo").chmod(0o755)
+
+    def remove(self) -> bool:
+        if self.sudo_calls is not None:
+            os.close(self.sudo_calls)
+            self.sudo_calls = None
+        return folders.remove(str(self.path))
+
+
+def _git_includes(environ: Mapping[str, str]) -> str:
+    """A global git config that reads the user's, and takes the job's writes."""
+    user = environ.get("HOME") or os.path.expanduser("~")
+    paths = [
+        f"{environ.get('XDG_CONFIG_HOME') or user + '/.config'}/git/config",
+        f"{user}/.gitconfig",
+    ]
+    if environ.get("GIT_CONFIG_GLOBAL"):
+        paths = [os.path.abspath(environ["GIT_CONFIG_GLOBAL"])]
+    quoted = (path.replace("\\", "\\\\").replace('"', '\\"') for path in paths)
+    return "[include]\n" + "".join(f'\tpath = "{path}"\n' for path in quoted)
+
+
+def sweep_abandoned(home: Path) -> None:
+    """Clear up after jobs whose rigrun and keeper were both killed."""
+    with contextlib.suppress(FileNotFoundError):
+        for path in list(_work_folder(home).iterdir()):
+            run = path.name.partition("-")[0]
+            if run.isdecimal() and not RunFolder(home, int(run)).is_live() and _end_tree(path):
+                folders.remove(str(path))
+
+
+def _end_tree(folder: Path) -> bool:
+    try:
+        tree = msgspec.json.decode((folder / "rigrun/tree.json").read_bytes(), type=Tree)
+    except (OSError, ValueError):
+        return True
+    if not tree.is_of_this_boot:
+        return True
+    return not tree.living_keeper() and not tree.with_checked_cgroup().kill(patience=1)

@@ -1,0 +1,100 @@
+"""The executor that runs a job on this machine."""
+
+import os
+import threading
+from collections.abc import Mapping
+
+from rigrun.engine.environment import JobEnvironment, inheritable
+from rigrun.engine.job_folder import JobFolder, sweep_abandoned
+from rigrun.engine.running_job import RunningJob
+from rigrun.engine.steps import run_job
+from rigrun.engine.watch import JobWatch
+from rigrun.gpus.leases import Lease, WaitCancelled, acquire
+from rigrun.gpus.pool import Pool
+from rigrun.gpus.strays import find_stray
+from rigrun.model import events
+from rigrun.model.errors import InputError
+from rigrun.model.events import Emit
+from rigrun.model.masking import Masker
+from rigrun.model.settings import Settings
+from rigrun.model.work import Cancel, JobResult, JobSpec, Need
+from rigrun.process.keeper import Keeper
+from rigrun.process.sandbox import HostSandbox
+from rigrun.workflow.loading import dialect_named
+from rigrun.workspace.python_layer import make_layer
+
+
+class LocalExecutor:
+    def __init__(self, settings: Settings, environ: Mapping[str, str]) -> None:
+        self._settings = settings
+        self._environ = dict(environ)
+        self._lock = threading.Lock()
+        self._pool: Pool | None = None
+        self._swept = False
+
+    @property
+    def pool(self) -> Pool:
+        """Made on first use, because a GPU driver can take a second to answer."""
+        with self._lock:
+            self._pool = self._pool or Pool(self._settings, self._environ)
+            return self._pool
+
+    def refusal(self, need: Need) -> str:
+        if not need.count:
+            return ""
+        if refusal := self.pool.refusal(need):
+            return refusal
+        self.pool.open()
+        return ""
+
+    def execute(self, spec: JobSpec, cancel: Cancel, emit: Emit) -> JobResult:
+        home = self._settings.home_path
+        if not self._swept:
+            self._swept = True
+            sweep_abandoned(home)
+        keeper = Keeper(self._settings.stop_grace)
+        folder = JobFolder(home, spec)
+        lease = None
+        try:
+            folder.create(keeper, self._environ)
+            dialect = dialect_named(spec.dialect)
+            inherited = inheritable(self._environ, spec.scope.run.secrets, dialect)
+            layer = make_layer(folder.private / "python", inherited, home)
+            # Last, so that no card idles while its job is being set up.
+            lease = self._lease(spec, keeper, cancel, emit) if spec.need.count else None
+            gpus = lease.gpus if lease else ()
+            leased = [events.LeasedGpu(g.index, g.uuid, g.model, g.vendor == "fake") for g in gpus]
+            emit(events.JobStarted(spec.key, os.uname().nodename, tuple(leased)))
+            watch = JobWatch(cancel, folder.sudo_calls, lambda: self._stray(lease, keeper))
+            environment = JobEnvironment(inherited, layer, folder, lease)
+            sandbox = HostSandbox(keeper)
+            return run_job(RunningJob(spec, dialect, sandbox, folder, environment, watch, emit))
+        except WaitCancelled:
+            return JobResult("cancelled", cancel.reason)
+        finally:
+            survivors = keeper.close().survivors
+            if lease and not survivors:
+                lease.release()  # The keeper has done so, unless it was killed.
+            if not folder.remove() and not survivors:
+                message = f"could not remove all of {folder.path}; another user owns part of it"
+                emit(events.Annotation("warning", message, spec.key))
+
+    def _lease(self, spec: JobSpec, keeper: Keeper, cancel: Cancel, emit: Emit) -> Lease:
+        run = spec.scope.run
+        lease = acquire(
+            self.pool,
+            spec.need,
+            keeper.tree,
+            Masker(run.secrets.values()).text(f"{spec.name}, run {run.id}"),
+            cancel=cancel,
+            on_wait=lambda reason: emit(events.JobWaiting(spec.key, reason, for_gpus=True)),
+        )
+        lease.hand_to(keeper)
+        return lease
+
+    def _stray(self, lease: Lease | None, keeper: Keeper) -> str:
+        try:
+            inventory = self.pool.inventory
+        except InputError:
+            return ""  # A job that takes no lease does not depend on the pool's settings.
+        return find_stray(inventory, lease.gpus if lease else (), keeper.tree)

@@ -1,0 +1,96 @@
+"""What the steps of one running job share."""
+
+import os
+from collections.abc import Mapping
+
+from msgspec import structs
+
+from rigrun.engine.environment import Declared, JobEnvironment
+from rigrun.engine.job_folder import JobFolder
+from rigrun.engine.watch import JobWatch
+from rigrun.model import events
+from rigrun.model.errors import InputError, RigrunError
+from rigrun.model.events import Emit, Event
+from rigrun.model.masking import Masker
+from rigrun.model.plan import Constant, Entries, Node
+from rigrun.model.scope import Runner, Scope, Status, StepOutcome
+from rigrun.model.work import JobSpec
+from rigrun.process.sandbox import Sandbox
+from rigrun.workflow.dialect import Dialect
+
+
+class RunningJob:
+    def __init__(
+        self,
+        spec: JobSpec,
+        dialect: Dialect,
+        sandbox: Sandbox,
+        folder: JobFolder,
+        environment: JobEnvironment,
+        watch: JobWatch,
+        emit: Emit,
+    ) -> None:
+        self.spec = spec
+        self.dialect = dialect
+        self.sandbox = sandbox
+        self.folder = folder
+        self.environment = environment
+        self.watch = watch
+        self.emit_masked = emit
+        self.masker = Masker(spec.scope.run.secrets.values())
+        self.declared = environment.nothing_declared
+        self.added_paths: list[str] = []
+        self.defaults: dict[str, str] = {}
+        self.steps: dict[str, StepOutcome] = {}
+        self.failure = ""
+        self.runner = Runner(
+            name=os.uname().nodename,
+            workspace=sandbox.inside(folder.workspace),
+            temp=sandbox.inside(folder.temp),
+            tool_cache=sandbox.inside(folder.home / "tools"),
+            event_file=sandbox.inside(folder.private / "event.json"),
+            host_workspace=str(folder.workspace),
+        )
+
+    def emit(self, event: Event) -> None:
+        self.emit_masked(self.masker.fields(event, keep=events.STRUCTURAL))
+
+    def warn(self, message: str) -> None:
+        self.emit(events.Annotation("warning", message, self.spec.key))
+
+    def scope(self, declared: Declared | None = None) -> Scope:
+        failed = bool(self.failure or self.watch.offence)
+        cancelled = bool(self.watch.cancelled)
+        return structs.replace(
+            self.spec.scope,
+            status=Status(not (failed or cancelled), failed and not cancelled, cancelled),
+            runner=self.runner,
+            env=(declared or self.declared).values,
+            steps=self.steps,
+        )
+
+    def declare(
+        self, below: Declared, values: Mapping[str, str], literal: Node | None = None
+    ) -> Declared:
+        """`literal` is the node that the values come from, if they come from the file."""
+        for name, value in values.items():
+            if not name or "=" in name or "\0" in name + value:
+                raise RigrunError(f"{name!r} cannot be put in the environment, or its value cannot")
+        entries = literal.entries if isinstance(literal, Entries) else ()
+        names = [
+            str(key.value)
+            for key, value in entries
+            if isinstance(key, Constant) and isinstance(value, Constant)
+        ]
+        declared, warning = self.environment.declare(below, values, names)
+        if warning:
+            self.warn(warning)
+        return declared
+
+    def seconds(self, minutes: Node | None, scope: Scope, default: float) -> float:
+        if minutes is None:
+            return default * 60
+        value = self.dialect.number(minutes, scope)
+        if not value >= 0:
+            raise InputError(f"a timeout cannot be {value:g} minutes", place=minutes.place)
+        return (value or default) * 60

@@ -1,0 +1,87 @@
+"""Which jobs run, and when: pure functions over the plan and the results so far."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from rigrun.model.errors import InputError, suggest
+from rigrun.model.events import JobState
+from rigrun.model.plan import Job, Plan
+from rigrun.model.scope import JobOutcome, Result, Status
+from rigrun.model.work import Need
+
+
+class Slot(Struct, frozen=True):
+    """A leg that has not ended."""
+
+    key: str
+    job: str
+    need: Need
+    max_parallel: int | None
+    phase: Literal["queued", "leasing", "running"] = "queued"
+
+
+def select_jobs(plan: Plan, ids: Collection[str]) -> list[Job]:
+    """The named jobs and all that they need, each after its needs. No name means every job."""
+    jobs = {job.id: job for job in plan.jobs}
+    for id in ids:
+        if id not in jobs:
+            raise InputError(f"{plan.file} has no job '{id}'", suggest(id, jobs))
+    wanted = set(ids or jobs).union(*(ancestors(jobs[id], jobs) for id in ids))
+    ordered: dict[str, Job] = {}
+    while len(ordered) < len(wanted):
+        for job in plan.jobs:
+            if job.id in wanted and all(need in ordered for need in job.needs):
+                ordered.setdefault(job.id, job)
+    return list(ordered.values())
+
+
+def ancestors(job: Job, jobs: Mapping[str, Job]) -> list[str]:
+    """Nearest first."""
+    found = list(job.needs)
+    seen = set(found)
+    for id in found:
+        found += [need for need in jobs[id].needs if need not in seen]
+        seen.update(jobs[id].needs)
+    return found
+
+
+def status_after(outcomes: Iterable[JobOutcome], *, cancelled: bool) -> Status:
+    """A job's status, from all its ancestors: a failure or a skip carries down the whole chain."""
+    results = {outcome.result for outcome in outcomes}
+    return Status(not cancelled and results <= {"success"}, "failure" in results, cancelled)
+
+
+def combine(legs: Collection[JobState]) -> Result:
+    """A matrix's result. Legs that this machine cannot run do not count."""
+    worst_first: tuple[Result, ...] = ("failure", "cancelled", "success")
+    return next((result for result in worst_first if result in legs), "skipped")
+
+
+def admit(slots: Sequence[Slot], most_without_lease: int) -> dict[str, str]:
+    """For each queued leg, what it has to wait for, or "" if it may start now."""
+    active = [slot for slot in slots if slot.phase != "queued"]
+    per_job = Counter(slot.job for slot in active)
+    without_lease = sum(not slot.need.count for slot in active)
+    # One place in the pool's queue for each need, so that a large matrix locks nobody out.
+    leasing = {slot.need for slot in active if slot.phase == "leasing"}
+    reasons = {}
+    for slot in slots:
+        if slot.phase != "queued":
+            continue
+        if slot.max_parallel and per_job[slot.job] >= slot.max_parallel:
+            reasons[slot.key] = f"waiting for its turn (max-parallel is {slot.max_parallel})"
+        elif slot.need in leasing:
+            reasons[slot.key] = "waiting for GPUs, behind other jobs of this run"
+        elif not slot.need.count and without_lease >= most_without_lease:
+            reasons[slot.key] = f"waiting for its turn (--jobs is {most_without_lease})"
+        else:
+            reasons[slot.key] = ""
+            per_job[slot.job] += 1
+            if slot.need.count:
+                leasing.add(slot.need)
+            else:
+                without_lease += 1
+    return reasons

@@ -1,0 +1,101 @@
+"""Runs one job's steps, in a sandbox that is ready for them."""
+
+from rigrun.engine.running_job import RunningJob
+from rigrun.engine.step import StepRun
+from rigrun.model import events
+from rigrun.model.errors import RigrunError
+from rigrun.model.plan import Constant, Entries, Node, Step
+from rigrun.model.scope import Result
+from rigrun.model.work import JobResult
+
+_JOB_MINUTES = 360
+_CLEANUP_MINUTES = 5
+
+
+def run_job(job: RunningJob) -> JobResult:
+    outputs: dict[str, str] = {}
+    steps_run = 0
+    try:
+        _begin(job)
+        for number, step in enumerate(job.spec.job.steps, 1):
+            steps_run += _take_step(job, number, step)
+        outputs = _outputs(job)
+    except RigrunError as error:
+        job.failure = job.failure or str(error)
+    cancelled = job.watch.cancelled  # A cancel from here on comes too late to matter.
+    _close(job)
+    state: Result = "success"
+    reason = job.failure or job.watch.offence or cancelled
+    if reason:
+        timed_out = cancelled and job.watch.timed_out
+        state = "failure" if job.failure or job.watch.offence or timed_out else "cancelled"
+    return JobResult(state, job.masker.text(reason), outputs, steps_run)
+
+
+def _begin(job: RunningJob) -> None:
+    plan, scope, dialect = job.spec.job, job.scope(), job.dialect
+    job.watch.begin_job(
+        job.seconds(plan.timeout_minutes, scope, _JOB_MINUTES),
+        job.seconds(plan.cancel_timeout_minutes, scope, _CLEANUP_MINUTES),
+    )
+    event_file = job.sandbox.outside(job.runner.event_file)
+    event_file.write_bytes(dialect.event_payload(scope).encode(errors="replace"))
+    for layer in plan.env:
+        job.declared = job.declare(job.declared, dialect.texts(layer, scope), layer)
+    job.declared = job.declare(job.declared, scope.run.env)
+    if plan.container:
+        _stand_in_for_container(job, plan.container)
+    for layer in plan.defaults:
+        job.defaults |= dialect.texts(layer, job.scope())
+
+
+def _stand_in_for_container(job: RunningJob, node: Node) -> None:
+    container = job.dialect.data(node, job.scope())
+    details = container if isinstance(container, dict) else {"image": container}
+    if not details.get("image"):
+        return
+    message = f"runs on the host, and not in the container {details['image']}"
+    if isinstance(volumes := details.get("volumes"), list):
+        message += "; it lacks the volumes " + ", ".join(map(str, volumes))
+    job.warn(message)
+    for key, value in node.entries if isinstance(node, Entries) else ():
+        if isinstance(key, Constant) and key.value == "env":
+            # The workflow's and the job's own variables win over the container's.
+            values = job.dialect.texts(value, job.scope())
+            new = {name: values[name] for name in values.keys() - job.declared.values.keys()}
+            job.declared = job.declare(job.declared, new, value)
+
+
+def _take_step(job: RunningJob, number: int, step: Step) -> bool:
+    """True unless the step was skipped."""
+    job.watch.verdict()
+    run = StepRun(job, number, step)
+    outcome = run.perform()
+    job.watch.end_step()
+    if step.id:
+        job.steps = job.steps | {step.id: outcome}
+    if outcome.conclusion == "failure" and not job.failure:
+        job.failure = f"step {number} ({run.name}): {run.reason}"
+    return outcome.outcome != "skipped"
+
+
+def _outputs(job: RunningJob) -> dict[str, str]:
+    node = job.spec.job.outputs
+    outputs = job.dialect.texts(node, job.scope()) if node else {}
+    for name in [name for name, value in outputs.items() if job.masker.holds_secret(value)]:
+        job.warn(f"the output '{name}' is left out, because it holds a secret")
+        del outputs[name]
+    return outputs
+
+
+def _close(job: RunningJob) -> None:
+    job.watch.end_job()
+    leftovers = job.sandbox.close(job.watch)
+    if leftovers.stopped:
+        message = f"ended with the job: {', '.join(leftovers.stopped[:10])}"
+        job.emit(events.Annotation("notice", message, job.spec.key))
+    if leftovers.survivors:
+        message = f"could not end {', '.join(leftovers.survivors)}"
+        held = "; the job's GPUs stay taken until that is gone" * bool(job.spec.need.count)
+        job.emit(events.Annotation("error", message + held, job.spec.key))
+        job.failure = job.failure or message

@@ -1,0 +1,147 @@
+"""Where a run is kept, and how it is written.
+
+runs/ID/events.jsonl     one event a line; the first gives the format's version
+runs/ID/logs/KEY/N.log   what step N of a job printed
+live/ID                  a beacon, lit while the run's rigrun lives
+"""
+
+import errno
+import fcntl
+import os
+import socket
+import time
+import zlib
+from pathlib import Path
+
+import msgspec
+
+from rigrun.model.errors import InputError, RigrunError
+from rigrun.model.events import Event, JobEnded, Output
+from rigrun.model.units import format_size
+from rigrun.process import beacons
+
+CANCEL = b"c"
+FORCE = b"f"
+
+
+class RunFolder:
+    def __init__(self, home: Path, id: int) -> None:
+        self.id = id
+        self.path = home / "runs" / str(id)
+        self.events = self.path / "events.jsonl"
+        # Outside the run's folder, so that the folder can be copied and archived.
+        self.beacon = str(home / "live" / str(id))
+
+    def log(self, key: str, step: int) -> Path:
+        return self.path / "logs" / key / f"{step}.log"
+
+    def is_live(self) -> bool:
+        return beacons.is_lit(self.beacon)
+
+    def ask_to_stop(self, *, force: bool) -> bool:
+        """False if nobody is running it."""
+        return beacons.ring(self.beacon, FORCE if force else CANCEL)
+
+
+def new_run_id() -> int:
+    """The time in milliseconds, claimed among all users of the machine through a socket's name."""
+    while True:
+        id = _milliseconds()
+        with socket.socket(socket.AF_UNIX) as claim:
+            try:
+                claim.bind(f"\0rigrun-run-{id}")
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+                continue
+            # A claim counts only if it was made within its millisecond, and outlasts it.
+            if _milliseconds() == id:
+                time.sleep(0.001)
+                return id
+
+
+def _milliseconds() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def next_run_number(home: Path, repository: str, file: str) -> int:
+    folder = home / "counters"
+    folder.mkdir(exist_ok=True)
+    name = f"{zlib.crc32(os.fsencode(f'{repository}:{file}')):08x}"
+    with open(folder / name, "ab", buffering=0) as tally:
+        fcntl.flock(tally, fcntl.LOCK_EX)
+        tally.write(b".")  # A byte a run: an append cannot be torn.
+        return tally.tell()
+
+
+def prepare_home(home: Path, min_free: int) -> None:
+    """Refuse a home folder that cannot take a run."""
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not os.access(home, os.W_OK):
+            raise PermissionError(errno.EACCES, "it is not writable")
+        disk = os.statvfs(home)
+    except OSError as error:
+        hint = "Set RIGRUN_HOME to a folder that you can write."
+        raise InputError(f"cannot keep runs in {home}: {error.strerror}", hint) from error
+    if (free := disk.f_bavail * disk.f_frsize) < min_free:
+        raise InputError(
+            f"only {format_size(free)} of disk is free for {home},"
+            f" which is below the floor of {format_size(min_free)}",
+            "Free some space, move RIGRUN_HOME, or lower the setting run.min-free-disk.",
+        )
+
+
+class RunWriter:
+    """Appends to a new run. The caller serialises its calls."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self.failure: RigrunError | None = None  # The first write that failed.
+        self._logs: dict[str, tuple[int, int]] = {}  # By key: a step, and its open log.
+        folder.path.mkdir(parents=True)
+        Path(folder.beacon).parent.mkdir(exist_ok=True)
+        self.beacon = beacons.light(folder.beacon, 0o600)
+        self._events = _open_to_append(folder.events)
+
+    def write(self, event: Event | Output) -> None:
+        try:
+            if isinstance(event, Output):
+                _write_all(self._log(event.key, event.step), event.data)
+                return
+            if isinstance(event, JobEnded) and event.key in self._logs:
+                os.close(self._logs.pop(event.key)[1])
+            # After a failed write, the file may end in the middle of a line.
+            _write_all(
+                self._events, b"\n" * bool(self.failure) + msgspec.json.encode(event) + b"\n"
+            )
+        except OSError as error:
+            self.failure = self.failure or RigrunError(
+                f"cannot record the run in {self.folder.path}: {error.strerror}",
+                "Free some space there, or move RIGRUN_HOME.",
+            )
+
+    def _log(self, key: str, step: int) -> int:
+        if key in self._logs and self._logs[key][0] != step:
+            os.close(self._logs.pop(key)[1])
+        if key not in self._logs:
+            path = self.folder.log(key, step)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._logs[key] = (step, _open_to_append(path))
+        return self._logs[key][1]
+
+    def close(self) -> None:
+        for descriptor in (self._events, *(log for _, log in self._logs.values())):
+            os.close(descriptor)
+        Path(self.folder.beacon).unlink(missing_ok=True)
+        os.close(self.beacon)
+
+
+def _open_to_append(path: Path) -> int:
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    written = os.write(descriptor, data)
+    while written < len(data):
+        written += os.write(descriptor, data[written:])
