@@ -36,6 +36,7 @@ def make_installation(folder, original=REAL_PYTHON, micro=None):
             "import collections, sys\n"
             "Info = collections.namedtuple('Info', 'major minor micro releaselevel serial')\n"
             f"sys.version_info = Info(*sys.version_info)._replace(micro={micro})\n"
+            "sys.version = '%d.%d.%d ' % sys.version_info[:3] + sys.version.partition(' ')[2]\n"
         )
     (folder / "bin").mkdir()
     shutil.copy(original, folder / "bin")
@@ -67,3 +68,26 @@ def fingerprint(folder):
         for path in folder.rglob("*")
         if "__pycache__" not in path.parts
     }
+
+
+def start_in_own_python(project):
+    """Give a project's user an active throwaway environment, and a folder of wheels for an index.
+
+    pyenv has two inactive versions, MINOR.98 and MINOR.99, so they are the newest on any machine.
+    """
+    pythons = project.base / "pythons"
+    for micro in (98, 99):
+        make_installation(pythons / f"pyenv/versions/{micro}", micro=micro)
+    make_venv(pythons / "base")
+    wheels = project.base / "wheels"
+    wheels.mkdir()
+    foreign = ("PIP_", "UV_", "CONDA_", "PYTHON", "AGENT_")
+    project.env = {k: v for k, v in project.env.items() if not k.startswith(foreign)}
+    project.env |= OFFLINE | {
+        "PATH": f"{pythons}/base/bin:{os.defpath}",
+        "VIRTUAL_ENV": str(pythons / "base"),
+        "PYENV_ROOT": str(pythons / "pyenv"),
+        "PIP_FIND_LINKS": wheels.as_uri(),
+        "UV_FIND_LINKS": wheels.as_uri(),
+    }
+    return pythons, wheels

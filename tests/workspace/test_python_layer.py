@@ -173,6 +173,11 @@ def test_pip_of_the_base_is_used_and_leaves_the_base_alone(machine):
     assert machine.state() == before
 
 
+def test_a_script_that_the_job_installs_wins_in_a_shell_that_ran_the_old_one(machine):
+    install(machine.base, machine.wheel("old", scripts=["extra"]))
+    assert machine.job().sh("extra; uv pip install extra; extra") == "old 1.0\nextra 1.0"
+
+
 def test_pip_can_upgrade_itself_for_one_job(machine):
     machine.wheel("pip", "999", scripts=["pip", "pip3"])
     job = machine.job()
@@ -288,6 +293,7 @@ def test_a_job_can_make_environments_of_its_own(any_machine):
     assert job.sh("uv run extra") == "extra 1.0"
     prefix = job.sh("uv run python -c 'import sys; print(sys.prefix)'")
     assert prefix == str(job.work / ".venv")
+    assert str(job.folder) not in (job.work / ".venv/pyvenv.cfg").read_text()
 
     any_machine.wheel("more", scripts=["more"])
     assert job.sh("uv pip install more; .venv/bin/more") == "more 1.0"

@@ -68,6 +68,19 @@ def test_a_request_matches_what_the_real_action_would_take(text, expected):
     assert matching(text) == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("3.x", ["cpython@3"]),
+        ("3.13.1t", ["cpython@3.13.1+freethreaded"]),
+        ("3.9 || >=3.12", ["cpython@3.9", "cpython@>=3.12"]),
+        ("pypy-3.10-v7.3.x", ["pypy@3.10"]),
+    ],
+)
+def test_a_request_is_spelled_as_uv_takes_it(text, expected):
+    assert parse_request(text).for_uv() == expected
+
+
 def test_options_widen_or_change_a_request():
     assert matching("3.14", prereleases=True) == "3.14.0rc1"
     assert matching(">=3.9", free_threaded=True) == "3.13.1t"

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from rigrun.model.errors import RigrunError
 from rigrun.process.commands import capture
-from rigrun.workspace.python.environments import tool_variables, write_environment
+from rigrun.workspace.python.environments import name_for_uv, tool_variables, write_environment
 from rigrun.workspace.python.interpreters import Interpreter, describe
 from rigrun.workspace.python.kits import CHOSEN_PYTHON
 
@@ -43,9 +43,12 @@ def make_layer(folder: Path, environ: Mapping[str, str], home: Path) -> Layer:
     if base_programs not in _search_path(environ):
         path.append(base_programs)
     unset = [name for name in environ if _POINTS_AT_USER.fullmatch(name)]
-    if "/" in environ.get("UV_PYTHON", ""):
+    env = tool_variables(folder / "tools")
+    if name := name_for_uv(base):
+        env["UV_PYTHON"] = name
+    elif "/" in environ.get("UV_PYTHON", ""):
         unset.append("UV_PYTHON")
-    return Layer(tuple(path), tool_variables(folder / "tools"), tuple(unset))
+    return Layer(tuple(path), env, tuple(unset))
 
 
 def active_python(environ: Mapping[str, str], home: Path) -> Interpreter:

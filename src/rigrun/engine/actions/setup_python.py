@@ -14,7 +14,12 @@ from rigrun.engine.actions.context import Action, ActionContext, flag
 from rigrun.model.errors import RigrunError
 from rigrun.workflow.commands import AddPath, Annotate, Print, SetOutput, SetVariable
 from rigrun.workspace.python.discovery import downloads_folder, find_python, installed_pythons
-from rigrun.workspace.python.environments import own_uv, write_environment, write_launcher
+from rigrun.workspace.python.environments import (
+    name_for_uv,
+    own_uv,
+    write_environment,
+    write_launcher,
+)
 from rigrun.workspace.python.interpreters import Ask, Interpreter, describe
 from rigrun.workspace.python.kits import CHOSEN_PYTHON, REFUSAL, write_program
 from rigrun.workspace.python.versions import Request, parse_request
@@ -35,9 +40,11 @@ def perform(context: ActionContext) -> None:
         for version in _versions(context)
     ]
     if requests:
+        found = [_find(context, request) or _download(context, request) for request in requests]
+        if flag(context, "update-environment", True):
+            _point_uv_at(context, found[-1])
         # Each goes to the front of PATH, which leaves the last as the default.
-        for request in requests:
-            interpreter = _find(context, request) or _download(context, request)
+        for interpreter in found:
             python = _set_up(context, interpreter)
             _install_pip(context, python)
     elif current := python_on_path(context):
@@ -164,6 +171,17 @@ def _set_up(context: ActionContext, interpreter: Interpreter) -> str:
             context.apply(AddPath(context.step_path(Path(entry))))
     context.apply(Print(f"Set up Python {interpreter.label} from {interpreter.real_executable}"))
     return f"{programs}/python"
+
+
+def _point_uv_at(context: ActionContext, interpreter: Interpreter) -> None:
+    name, current = name_for_uv(interpreter), context.env.get("UV_PYTHON")
+    if current:
+        # The workflow's own value stays; one that was set for the previous Python does not.
+        previous = python_on_path(context)
+        if previous and current == name_for_uv(previous[1]):
+            context.apply(SetVariable("UV_PYTHON", name))
+    elif name:
+        context.apply(SetVariable("UV_PYTHON", name))
 
 
 def _refuse_other_runners(context: ActionContext, folder: Path) -> None:

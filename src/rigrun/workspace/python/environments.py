@@ -55,6 +55,17 @@ def write_launcher(path: Path | str, argv: Sequence[str]) -> None:
     write_program(path, f'#!/bin/sh\nexec {shlex.join(argv)} "$@"\n')
 
 
+def name_for_uv(interpreter: Interpreter) -> str:
+    """The value of UV_PYTHON without which `uv pip install --system` would pass over this Python.
+
+    It is empty for an ordinary release of CPython, which uv takes unasked.
+    """
+    if interpreter.implementation != "cpython":
+        return f"{interpreter.implementation}@{interpreter.minor}"
+    ordinary = interpreter.label.replace(".", "").isdigit()
+    return "" if ordinary else interpreter.label
+
+
 def tool_variables(folder: Path) -> dict[str, str]:
     """Variables that keep what uv and pipx install in `folder`, with its programs in `bin`."""
     return {

@@ -29,16 +29,23 @@ _STANDALONE = frozenset(
 _PYTHON = '"${0%/*/*/*}/bin/python"'
 _SYSTEM_LAUNCHER = f'#!/bin/sh\nexec {_PYTHON} {" ".join(SYSTEM_OPTION)} "$@"\n'
 # Python reads the shell's part as a string, so that `coverage run $(which pytest)` works too.
+# A shell remembers where it found a command, so it comes here even after the job installed its own.
 _SCRIPT_LAUNCHER = """\
 #!/bin/sh
 ""\":"
-if [ -z "${chosen}" ]; then exec {python} {quoted} "$@"; fi
+if [ -z "${chosen}" ]; then
+  own="${{0%/*/*/*}}/bin/${{0##*/}}"
+  [ -x "$own" ] && exec "$own" "$@"
+  exec {python} {quoted} "$@"
+fi
 {refusal}
 ""\"
 import runpy
 runpy.run_path({literal}, run_name="__main__")
 """
 REFUSAL = f"""\
+own="$pythonLocation/bin/${{0##*/}}"
+[ -n "$pythonLocation" ] && [ -x "$own" ] && exec "$own" "$@"
 echo "${{0##*/}}: not installed for Python ${CHOSEN_PYTHON}, which this job set up." >&2
 echo "  The copy on PATH belongs to another Python. Install it in an earlier step." >&2
 exit 127"""

@@ -20,6 +20,8 @@ def start(prefix: str, sites: "list[str]", uv: str) -> None:
     if prefix in _started:  # Most versions of Python read an environment's .pth files twice.
         return
     if not _started:
+        # Before 3.11 this names the job's link, and environments made from it would die with it.
+        vars(sys)["_base_executable"] = os.path.realpath(sys.executable)
         if "rigrun_system" in sys._xoptions:
             _pose_as_system_python()
         _prefer_own_editables()

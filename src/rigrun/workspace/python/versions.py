@@ -90,10 +90,9 @@ class Request(Struct, frozen=True):
     def for_uv(self) -> list[str]:
         """The same as arguments of `uv python install`; any one of them will do."""
         variant = "+freethreaded" * self.free_threaded
-        if self.minor and self.text.count(".") == 1:
-            return [f"{self.implementation}@{self.minor}{variant}"]
-        ranges = (str(specifiers) or ">=3" for specifiers in self.language.alternatives)
-        return [f"{self.implementation}@{specifiers}{variant}" for specifiers in ranges]
+        ranges = (str(specifiers) or "3" for specifiers in self.language.alternatives)
+        plain = (re.sub(r"^==([\w.]+?)(\.\*)?$", r"\1", text) for text in ranges)
+        return [f"{self.implementation}@{text}{variant}" for text in plain]
 
 
 def parse_request(text: str, *, free_threaded: bool = False, prereleases: bool = False) -> Request:
