@@ -45,6 +45,10 @@ def read_record(path: Path, kind: type[Record], newest: int) -> Record | None:
         data = path.read_bytes()
     except FileNotFoundError:
         return None
+    return decode_record(data, kind, newest, path)
+
+
+def decode_record(data: bytes, kind: type[Record], newest: int, path: Path) -> Record:
     try:
         # The version comes first, because a newer record need not have today's fields.
         version = msgspec.json.decode(data, type=Versioned).version

@@ -1,0 +1,138 @@
+"""Named sets of files that jobs pass on, within a run and to later ones.
+
+A run's index names each artifact's manifest by digest, and a manifest names each file by digest.
+Manifests and files are blobs, so an artifact travels to another machine as its digest alone.
+"""
+
+import fcntl
+import os
+import stat
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import msgspec
+
+from rigrun.model.errors import RigrunError
+from rigrun.model.events import Artifact
+from rigrun.store.artifact_names import check_name, check_path
+from rigrun.store.blobs import Blobs
+from rigrun.store.records import Versioned, decode_record, read_record, write_record
+
+VERSION = 1
+
+IfExists: TypeAlias = Literal["fail", "replace", "merge"]
+
+
+class File(msgspec.Struct, frozen=True):
+    path: str
+    digest: str
+    size: int
+    executable: bool
+
+
+class Manifest(Versioned, frozen=True):
+    files: tuple[File, ...]  # By path, so that the same files give the same digest.
+
+
+class Index(Versioned, frozen=True):
+    repository: str
+    artifacts: tuple[Artifact, ...]  # Oldest first.
+
+
+class Artifacts:
+    """One run's artifacts. `check` is called often, and stops the work by raising."""
+
+    def __init__(self, home: Path, run: int, check: Callable[[], None] = lambda: None) -> None:
+        self.blobs = Blobs(home, check)
+        self._folder = home / "artifacts" / str(run)
+
+    def index(self) -> Index | None:
+        """None until the run has uploaded something."""
+        return read_record(self._folder / "index.json", Index, VERSION)
+
+    def upload(
+        self, repository: str, name: str, paths: Mapping[str, Path], if_exists: IfExists = "fail"
+    ) -> Artifact:
+        """Store files, given by their paths in the artifact. Readers see all of them or none."""
+        check_name(name)
+        for path in paths:
+            check_path(path)
+        # Checked again under the lock; this only saves copying gigabytes in vain.
+        self._others_and_namesake(name, if_exists)
+        try:
+            files = {path: self._store(path, source) for path, source in paths.items()}
+            with self._locked():
+                others, old = self._others_and_namesake(name, if_exists)
+                # At random, so that it is unique across runs and machines with no counter.
+                number = int.from_bytes(os.urandom(5)) + 1
+                if old and if_exists == "merge":
+                    number, files = old.id, {file.path: file for file in self.files(old)} | files
+                manifest = Manifest(VERSION, tuple(files[path] for path in sorted(files)))
+                digest = self.blobs.put_bytes(msgspec.json.encode(manifest))
+                size = sum(file.size for file in manifest.files)
+                artifact = Artifact(number, name, digest, len(files), size)
+                index = Index(VERSION, repository, (*others, artifact))
+                write_record(self._folder / "index.json", index)
+        except OSError as error:
+            raise RigrunError(
+                f"cannot store artifact '{name}': {error}",
+                "Check that its files are readable, and that rigrun's home folder has free space.",
+            ) from error
+        return artifact
+
+    def files(self, artifact: Artifact) -> tuple[File, ...]:
+        data = self.blobs.read_bytes(artifact.digest, f"artifact '{artifact.name}'")
+        return decode_record(data, Manifest, VERSION, self.blobs.path(artifact.digest)).files
+
+    def download(self, artifact: Artifact, target: Path, *, own_folder: bool = False) -> None:
+        """Copy an artifact's files into `target`, or into a folder of its name there."""
+        check_name(artifact.name)
+        top = Path(os.path.realpath(target))
+        base = top / artifact.name if own_folder else top
+        files = self.files(artifact)
+        try:
+            for file in files:
+                check_path(file.path)
+                path = base / file.path
+                # A link in the place of the file itself is replaced, not followed.
+                if not Path(real := os.path.realpath(path.parent)).is_relative_to(top):
+                    raise RigrunError(
+                        f"'{file.path}' of artifact '{artifact.name}' would be written outside "
+                        f"{target}, because {path.parent} leads to {real}",
+                        "Remove the symbolic link, or download to another path.",
+                    )
+                label = f"'{file.path}' of artifact '{artifact.name}'"
+                self.blobs.copy_out(file.digest, path, label, executable=file.executable)
+        except OSError as error:
+            raise RigrunError(
+                f"cannot put artifact '{artifact.name}' in {target}: {error}",
+                "Check that nothing there is in the way, and that the disk has free space.",
+            ) from error
+
+    def _others_and_namesake(
+        self, name: str, if_exists: IfExists
+    ) -> tuple[list[Artifact], Artifact | None]:
+        index = self.index()
+        by_name = {artifact.name: artifact for artifact in index.artifacts} if index else {}
+        old = by_name.pop(name, None)
+        if old and if_exists == "fail":
+            raise RigrunError(
+                f"this run already has an artifact named '{name}'",
+                "Give each upload its own name, in a matrix by adding the leg's values, "
+                "or set `overwrite: true`.",
+            )
+        return list(by_name.values()), old
+
+    def _store(self, path: str, source: Path) -> File:
+        with source.open("rb") as stream:
+            executable = bool(os.fstat(stream.fileno()).st_mode & stat.S_IXUSR)
+            return File(path, *self.blobs.put(stream), executable)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with (self._folder / "lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield

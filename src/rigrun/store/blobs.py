@@ -1,0 +1,106 @@
+"""Files kept by their SHA-256. Each is checked whenever it is read out."""
+
+import fcntl
+import hashlib
+import io
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+from rigrun.model.errors import RigrunError
+from rigrun.store.records import aside
+
+_CHUNK = 1 << 20
+_FICLONE = 0x40049409
+
+
+class Blobs:
+    """`check` is called between chunks, and stops a long copy by raising."""
+
+    def __init__(self, home: Path, check: Callable[[], None] = lambda: None) -> None:
+        self._folder = home / "blobs" / "v1"
+        self._check = check
+
+    def path(self, digest: str) -> Path:
+        if not re.fullmatch("[0-9a-f]{64}", digest):
+            raise RigrunError(f"'{digest}' is not a SHA-256 digest")
+        return self._folder / digest[:2] / digest
+
+    def put(self, source: BinaryIO) -> tuple[str, int]:
+        """Store a stream; return its digest and size."""
+        with aside(self._folder) as partial:
+            digest, size = self._copy(source, partial, 0o444)
+            path = self.path(digest)
+            if self._is_sound(path, digest):
+                # Its time is that of its last upload, so that clearing by age can spare it.
+                os.utime(path)
+            else:
+                path.parent.mkdir(exist_ok=True)
+                partial.replace(path)
+        return digest, size
+
+    def put_bytes(self, data: bytes) -> str:
+        return self.put(io.BytesIO(data))[0]
+
+    def read_bytes(self, digest: str, label: str) -> bytes:
+        with self._open(digest, label) as blob:
+            data = blob.read()
+        if hashlib.sha256(data).hexdigest() != digest:
+            raise self._corrupt(digest, label)
+        return data
+
+    def copy_out(self, digest: str, target: Path, label: str, *, executable: bool = False) -> None:
+        """Put a copy at `target`, replacing any file or link there. `label` names it in errors."""
+        with self._open(digest, label) as blob, aside(target.parent) as partial:
+            if self._copy(blob, partial, 0o777 if executable else 0o666)[0] != digest:
+                raise self._corrupt(digest, label)
+            partial.replace(target)
+
+    def _open(self, digest: str, label: str) -> BinaryIO:
+        try:
+            return self.path(digest).open("rb")
+        except FileNotFoundError:
+            raise RigrunError(
+                f"{label} is missing from the store: there is no {self.path(digest)}",
+                "Run the job that uploaded it again.",
+            ) from None
+
+    def _corrupt(self, digest: str, label: str) -> RigrunError:
+        return RigrunError(
+            f"{label} is corrupt in the store: {self.path(digest)} does not match its SHA-256",
+            "Run the job that uploaded it again, which repairs the store, and check the disk.",
+        )
+
+    def _copy(self, source: BinaryIO, target: Path, mode: int) -> tuple[str, int]:
+        """Copy to a new file. The digest is the copy's, even if the source is still changing."""
+        with open(os.open(target, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode), "r+b") as copy:
+            return self._hash(copy) if reflink(source, copy) else self._hash(source, copy)
+
+    def _is_sound(self, path: Path, digest: str) -> bool:
+        try:
+            with path.open("rb") as blob:
+                return self._hash(blob)[0] == digest
+        except FileNotFoundError:
+            return False
+
+    def _hash(self, source: BinaryIO, copy: BinaryIO | None = None) -> tuple[str, int]:
+        digest, size = hashlib.sha256(), 0
+        while True:
+            self._check()
+            chunk = source.read(_CHUNK)
+            if not chunk:
+                return digest.hexdigest(), size
+            digest.update(chunk)
+            size += len(chunk)
+            if copy:
+                copy.write(chunk)
+
+
+def reflink(source: BinaryIO, target: BinaryIO) -> bool:
+    """Have an empty file share another's blocks until either is written, where that is possible."""
+    try:
+        return source.tell() == 0 and fcntl.ioctl(target, _FICLONE, source.fileno()) == 0
+    except OSError:
+        return False
