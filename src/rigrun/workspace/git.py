@@ -114,7 +114,7 @@ def config_section(header: str, settings: Mapping[str, str]) -> str:
 
 
 def quote(text: str) -> str:
-    """The quoting that config values, alternates and --stdin-paths all read."""
+    """The quoting that config values and --stdin-paths both read."""
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from rigrun.model.errors import RigrunError
-from rigrun.store.records import Versioned, read_record, write_record, write_whole
-from rigrun.workspace.git import format_config, quote
+from rigrun.store.records import Versioned, aside, read_record, write_record, write_whole
+from rigrun.workspace.git import format_config
 
 VERSION = 1
 
@@ -46,10 +46,10 @@ class SourceStore(Struct, frozen=True):
 
     @property
     def borrowed(self) -> Path:
-        """An empty object folder whose alternate is the user's.
+        """A symbolic link to the user's objects.
 
-        git-lfs makes hard links to files in `lfs` beside a direct alternate, and a job could change
-        the user's copy through them. Hence this hop, and the name of `large_files`.
+        git-lfs makes hard links to files in `lfs` beside an alternate, and a job could change the
+        user's copy through them. Hence this link, and the name of `large_files`.
         """
         return self.folder / "borrowed"
 
@@ -80,8 +80,9 @@ def create_store(home: Path, lender: Lender) -> SourceStore:
     write_whole(folder / "HEAD", b"ref: refs/heads/main\n")
     write_whole(folder / "config", format_config(lender.object_format).encode())
     user = store.user_git_folder
-    alternate = quote(str(user / "objects")) + "\n" if user else ""
-    write_whole(store.borrowed / "info" / "alternates", os.fsencode(alternate))
+    with aside(folder) as link:
+        link.symlink_to(user / "objects" if user else "objects")
+        link.replace(store.borrowed)
     # Last, so that a store with a record is complete.
     write_record(folder / "source.json", lender)
     return store

@@ -1,0 +1,151 @@
+"""Puts a commit in a folder of a job's workspace, as a real git repository."""
+
+import os
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from rigrun.model.errors import RigrunError, suggest
+from rigrun.model.scope import Source
+from rigrun.workspace import fetching, lfs, urls
+from rigrun.workspace.borrowing import Library
+from rigrun.workspace.clone import BRANCHES, TAGS, Clone, Target
+from rigrun.workspace.git import Git
+from rigrun.workspace.sources import SourceStore
+
+
+class Options(Struct, frozen=True):
+    depth: int = 1  # 0 is all history, with every branch and tag.
+    tags: bool = False
+    clean: bool = True
+    lfs: bool = False
+    submodules: bool = False
+    recursive: bool = False
+    sparse: tuple[str, ...] = ()
+    cone: bool = True
+    filter: str = ""  # For what is fetched. What is borrowed costs nothing.
+    include: str = ""  # A config file, with credentials, that each repository is to include.
+
+
+class Checkout(Struct, frozen=True):
+    git: Git
+    options: Options
+    warn: Callable[[str], None]
+
+    def own(self, folder: Path, source: Source, store: SourceStore, ref: str) -> Target:
+        """Check out a ref of the run's repository. The run's own ref, or none, is the snapshot."""
+        library = Library(self.git, store)
+        if not ref or source.ref in fetching.full_names(ref):
+            target: Target | None = Target(source.commit, source.ref)
+        elif ref.lower() in (source.commit, source.head):
+            target = Target(source.commit)
+        else:
+            target = library.find(ref)
+        if target:
+            return self._borrow(folder, source.origin, library, target)
+        if not source.origin:
+            names = [n.split("/", 2)[2] for n in library.refs if n.startswith((BRANCHES, TAGS))]
+            raise RigrunError(
+                f"{store.root} has no branch, tag or commit '{ref}', and no origin to ask",
+                suggest(ref, names),
+            )
+        return self.fetch(folder, source.origin, ref, store)
+
+    def fetch(self, folder: Path, url: str, ref: str, store: SourceStore | None = None) -> Target:
+        """Check out a server's ref, or its default branch."""
+        options = self.options
+        offer = fetching.ask(self.git, url, ref)
+        clone = self._prepare(folder, url, offer.object_format, store)
+        only = options.filter or ("blob:none" if options.sparse and not store else "")
+        target = fetching.fetch(clone, url, offer, options.depth, options.tags, only)
+        self._fill(clone, url, store)
+        return target
+
+    def _borrow(self, folder: Path, origin: str, library: Library, target: Target) -> Target:
+        store = library.store
+        url = origin or str(store.root)
+        clone = self._prepare(folder, url, store.lender.object_format, store)
+        if not origin:
+            # Steps can then fetch from origin, as they expect to, but not push to the user.
+            clone.configure('remote "origin"', {"pushurl": os.devnull})
+        if not library.lend(clone, target, self.options.depth, self.options.tags):
+            self.warn(
+                f"History is incomplete: {store.root} is a shallow clone, and origin did not "
+                "supply the rest. Run `git fetch --unshallow` there."
+            )
+        self._fill(clone, url, store)
+        return target
+
+    def _prepare(self, folder: Path, url: str, hashes: str, store: SourceStore | None) -> Clone:
+        clone = Clone(self.git, folder)
+        clone.prepare(url, hashes, store, self.options.clean)
+        if self.options.include:
+            clone.configure("include", {"path": self.options.include})
+        return clone
+
+    def _fill(self, clone: Clone, url: str, store: SourceStore | None) -> None:
+        clone.set_sparse(self.options.sparse, self.options.cone)
+        clone.write_files(lfs.with_pointers(clone.git))
+        if self.options.lfs:
+            lfs.replace_pointers(clone, store)
+        if self.options.submodules:
+            self._add_submodules(clone, url, store)
+
+    def _add_submodules(self, clone: Clone, url: str, store: SourceStore | None) -> None:
+        # A sparse checkout makes no folder for a submodule that it leaves out.
+        found = {
+            path: about
+            for path, about in clone.git.submodules().items()
+            if (clone.folder / path).is_dir() and not (clone.folder / path).is_symlink()
+        }
+        if not found:
+            return
+        clone.git("submodule", "-q", "sync")
+        clone.git("--literal-pathspecs", "submodule", "-q", "init", "--", *found)
+        config = clone.git.config("--local")
+        options = replace(self.options, submodules=self.options.recursive, sparse=(), tags=False)
+        inner = replace(self, options=options)
+        absent = []
+        for path, (name, commit) in found.items():
+            if config.get(f"submodule.{name}.update") == "none":
+                continue
+            local = store.submodule(path) if store else None
+            library = Library(self.git, local) if local else None
+            if library and library.find(commit):
+                origin = config.get(f"submodule.{name}.url", "")
+                inner._borrow(clone.folder / path, origin, library, Target(commit))
+            else:
+                absent.append(path)
+        if absent:
+            self._fetch_submodules(clone, url, absent)
+
+    def _fetch_submodules(self, clone: Clone, url: str, paths: list[str]) -> None:
+        options = self.options
+        git = lfs.with_content(clone.git) if options.lfs else lfs.with_pointers(clone.git)
+        if urls.is_local(url):
+            # Git keeps a server's .gitmodules from naming local folders, but this is local itself.
+            git = git.with_config(("protocol.file.allow", "always"))
+        recursive = ["--recursive"] if options.recursive else []
+        depth = [f"--depth={options.depth}"] if options.depth else []
+        update = [
+            "submodule",
+            "-q",
+            "update",
+            "--init",
+            "--force",
+            "--checkout",
+            *depth,
+            *recursive,
+        ]
+        if git.attempt("--literal-pathspecs", *update, "--", *paths) is None:
+            raise RigrunError(
+                f"cannot fetch the submodules {', '.join(paths)}",
+                "Run `git submodule update --init --recursive` in your checkout, so that they "
+                "need no network, or give a `token` or `ssh-key` that can read them.",
+            )
+        if options.include:
+            command = f"git config --replace-all include.path {shlex.quote(options.include)}"
+            git("submodule", "-q", "foreach", *recursive, command)
