@@ -1,7 +1,14 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
 import pytest
 from hypothesis import settings
 
 from tests.harness import Project
+from tests.mock_nvidia import MockNvidia, build_nvml
+from tests.users import install_for_everyone
 
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("quick")
@@ -12,3 +19,41 @@ def project(tmp_path):
     project = Project(tmp_path)
     yield project
     project.close()
+
+
+@pytest.fixture(params=["with-cgroup", "without-cgroup"])
+def tracking(request, project):
+    """Both ways of tracking a tree. A user who can make no cgroup gets the second one twice."""
+    if request.param == "without-cgroup":
+        project.env["RIGRUN_CGROUP"] = "off"
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    return build_nvml(tmp_path_factory.mktemp("nvml"))
+
+
+@pytest.fixture
+def nvidia(project, nvml_library):
+    """Gives `project` mock NVIDIA cards, none at first, in place of its fake ones."""
+    return MockNvidia(project, nvml_library)
+
+
+@pytest.fixture(scope="session")
+def public_rigrun():
+    with tempfile.TemporaryDirectory() as folder:
+        yield install_for_everyone(Path(folder))
+
+
+@pytest.fixture
+def team(public_rigrun):
+    """A project that other users can work in. pytest's own temporary folders are private."""
+    base = Path(tempfile.mkdtemp())
+    project = Project(base)
+    project.command = public_rigrun
+    project.env["PATH"] = os.defpath
+    for folder in (base, project.out, project.root, base / "user"):
+        folder.chmod(0o777)
+    yield project
+    project.close()
+    shutil.rmtree(base, ignore_errors=True)

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from rigrun.guest import procfs
+from rigrun.guest.spawn import KEEPER_NAME
 
 RIGRUN = [sys.executable, "-m", "rigrun"]
 WORKFLOW = ".github/workflows/ci.yml"
@@ -23,6 +24,21 @@ def wait_for(condition, what="the condition", seconds=60):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.005)
     return value
+
+
+def kill_outright(*pids):
+    """SIGKILL processes so that none of them gets to react to another's death."""
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            os.kill(int(pid), number)
+
+
+def keeper_of(pid):
+    """The outermost keeper of the rigrun that started a process."""
+    process = procfs.find(int(pid))
+    while process.name != KEEPER_NAME or procfs.find(process.parent).name == KEEPER_NAME:
+        process = procfs.find(process.parent)
+    return process.pid
 
 
 def is_alive(pid):
@@ -79,10 +95,10 @@ class Started:
         self._kind = kind
         stem = project.base / f"output-{len(project.started)}"
         self._out, self._err = stem.with_suffix(".out"), stem.with_suffix(".err")
-        options = {"stdin": subprocess.DEVNULL, "cwd": project.root, **options}
         with open(self._out, "wb") as out, open(self._err, "wb") as err:
+            usual = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err, "cwd": project.root}
             self.process = subprocess.Popen(
-                argv, env=env, stdout=out, stderr=err, start_new_session=True, **options
+                argv, env=env, start_new_session=True, **usual | options
             )
         self.pid = self.process.pid
 
@@ -117,6 +133,7 @@ class Project:
         self.pool = base / "pool"
         self.out = base / "out"
         self.started = []
+        self.command = RIGRUN
         for folder in (self.root, self.out, base / "user"):
             folder.mkdir()
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(FOREIGN)}
@@ -160,7 +177,7 @@ class Project:
         return self.started[-1]
 
     def start(self, *arguments, **options):
-        return self.spawn([*RIGRUN, *arguments], **options)
+        return self.spawn([*self.command, *arguments], **options)
 
     def rigrun(self, *arguments, **options):
         return self.start(*arguments, **options).wait()

@@ -11,6 +11,7 @@ from rigrun.model.plan import ActionCall, Constant, Entries, Job, Plan
 from rigrun.model.scope import Leg, RunFacts, Scope
 from rigrun.model.settings import Settings
 from rigrun.workflow.dialect import Dialect
+from rigrun.workflow.loading import with_source_lines
 
 
 class JobPreview(Struct, frozen=True):
@@ -45,7 +46,7 @@ def find_unsupported(
     for each in previews:
         if each.open_question or not all(leg.other_system for leg in each.legs):
             problems += _in_job(each.job, containers)
-    return list(dict.fromkeys(problems))
+    return with_source_lines(plan, dict.fromkeys(problems))
 
 
 def _in_job(job: Job, containers: bool) -> Iterator[Problem]:

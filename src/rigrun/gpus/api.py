@@ -144,4 +144,4 @@ def _give_back(held: leases.Lease) -> None:
     finally:
         held.let_go()
     names = ", ".join(str(process) for process in left)
-    warnings.warn(f"{held.describe()} stays taken while {names} runs", stacklevel=5)
+    warnings.warn(f"{held.describe()} stays taken while {names} runs", stacklevel=6)

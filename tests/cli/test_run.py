@@ -1,0 +1,232 @@
+"""`rigrun run`: what it shows, how it is stopped, and what it refuses."""
+
+import os
+import signal
+import subprocess
+
+import pytest
+
+from tests.harness import RIGRUN, WORKFLOW, is_alive
+from tests.pools import Holder, status
+from tests.shared import ROOT
+from tests.terminal import Terminal
+
+LONG_RUN = """
+    jobs:
+      main:
+        runs-on: gpu
+        steps:
+          - run: echo $$ > "$OUT/pid"; exec sleep 600
+          - run: echo never
+          - {if: always(), run: echo tidied}
+      next: {needs: main, runs-on: linux, steps: [{run: echo never}]}
+      report: {needs: main, if: always(), runs-on: linux, steps: [{run: 'echo ${{ needs.main.result }}'}]}
+"""
+ONE_STEP = "on: push\njobs: {a: {runs-on: linux, steps: [{run: echo hello}]}}\n"
+
+
+@pytest.mark.parametrize(
+    ("how", "code"),
+    [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGHUP, 129), ("cancel", 1)],
+)
+def test_every_way_of_cancelling_runs_the_always_steps(project, how, code):
+    run = project.start_run(LONG_RUN)
+    pid = project.read_out("pid")
+    if how == "cancel":
+        assert project.rigrun("cancel", "--wait", "--json").json()["state"] == "cancelled"
+    else:
+        os.killpg(run.pid, how)
+    done = run.wait()
+    assert (done.code, done.record["state"]) == (code, "cancelled")
+    assert done.states == {"main": "cancelled", "next": "cancelled", "report": "success"}
+    assert (done.log("main"), done.log("report")) == ("tidied\n", "cancelled\n")
+    assert not is_alive(pid)
+    assert list(project.home.glob("work/*/*")) == list(project.pool.glob("fake/*")) == []
+
+
+def test_an_always_step_outlasts_a_cancel_but_not_a_forced_one(project):
+    run = project.start_steps("""
+        - if: always()
+          run: |
+            echo up; until [ -e "$OUT/go" ]; do sleep 0.02; done
+            trap '' INT TERM; echo still here; sleep 600
+        - {if: always(), run: echo never}
+    """)
+    run.wait_to_print("] up")
+    project.rigrun("cancel", "last")
+    run.wait_to_print("cancelling")
+    (project.out / "go").touch()
+    run.wait_to_print("] still here")
+    project.rigrun("cancel", "--force")
+    assert run.wait().step_states() == ["cancelled", "skipped"]
+
+
+def test_cancelling_a_wait_for_gpus_leaves_the_queue(project):
+    Holder(project, "-n2").holding()
+    run = project.start_steps("- run: date", runs_on="gpu")
+    run.wait_to_print("waiting for 1 GPU: fake GPU 0,1 held by")
+    run.signal(signal.SIGINT)
+    assert run.wait().states == {"main": "cancelled"}
+    assert status(project)["queue"] == []
+
+
+def test_on_a_terminal_it_shows_jobs_gpus_and_waits_and_a_second_ctrl_c_kills(project):
+    project.write(WORKFLOW, """
+        on: push
+        jobs:
+          train:
+            runs-on: gpu-2
+            strategy: {matrix: {seed: [1, 2]}}
+            steps:
+              - name: Fit
+                if: always()
+                run: echo "loss [bold]0.$((2 + 3))"; sleep 600
+          publish: {needs: train, runs-on: linux, steps: [{run: date}]}
+    """)  # fmt: skip
+    with Terminal(project, [*RIGRUN, "run", WORKFLOW]) as terminal:
+        terminal.expect(r"running +train \(1\) .* fake GPU 0,1 +Fit.*\n.*loss \[bold\]0\.5")
+        terminal.expect(r"waiting +train \(2\) .* waiting for 2 GPUs")
+        terminal.expect(r"waiting +publish .* waiting for train")
+        terminal.type("\x03")
+        for _ in range(4):  # Redraws: a Ctrl-C that follows at once is taken for an echo.
+            terminal.expect("Ctrl-C again")
+        terminal.type("\x03")
+        terminal.expect(r"Run \d+ cancelled")
+        assert terminal.process.wait(60) == 130
+
+
+def test_elsewhere_lines_are_prefixed_and_never_mix(project):
+    project.write(WORKFLOW, """
+        on: push
+        jobs:
+          a:
+            runs-on: linux
+            strategy: {matrix: {x: [p, q]}}
+            steps:
+              - name: Talk
+                run: for i in $(seq 500); do printf ${{ matrix.x }}; printf '${{ matrix.x }}\\n'; done
+    """)  # fmt: skip
+    out = project.rigrun("run", WORKFLOW).out
+    assert out.count("\n[a (p)] pp") == out.count("\n[a (q)] qq") == 500
+    assert "\x1b" not in out
+
+
+def test_the_summary_explains_each_failure_and_names_what_did_not_run(project):
+    done = project.run("""
+        jobs:
+          bad: {runs-on: linux, steps: [{name: Count, run: seq 100; exit 3}]}
+          later: {needs: bad, runs-on: linux, steps: [{run: date}]}
+          partly:
+            runs-on: linux
+            steps: [{name: Soft, run: 'false', continue-on-error: true}, {name: Off, if: false, run: x}]
+    """)
+    summary = project.rigrun("runs", "last").out
+    assert summary in done.err
+    assert f"bad: step 1, Count ({WORKFLOW}:3:33): exit code 3\n  | 81\n" in summary
+    assert f"  | 100\n  The whole log: rigrun logs {done.record['id']} bad\n" in summary
+    assert "bad failed" in summary
+    assert "failed but allowed: 'Soft'; skipped: 'Off'" in summary
+
+
+def test_a_closed_stdout_cancels_the_run(project):
+    project.write(WORKFLOW, "on: push\njobs: {a: {runs-on: linux, steps: [{run: 'yes'}]}}")
+    script = f"rigrun run {WORKFLOW} | head -1; exit ${{PIPESTATUS[0]}}"
+    done = project.spawn(["bash", "-c", script]).wait()
+    assert (done.code, done.err) == (141, "")
+    assert project.rigrun("runs", "last", "--json").json()["reason"] == "stdout was closed"
+
+
+def test_a_log_that_cannot_be_written_stops_the_run_with_the_cause(project):
+    project.write(WORKFLOW, "on: push\njobs: {a: {runs-on: linux, steps: [{run: 'yes'}]}}")
+    done = project.spawn(
+        ["bash", "-c", f"ulimit -f 2000; rigrun run {WORKFLOW} > /dev/null"]
+    ).wait()
+    assert done.code == 1
+    assert "cannot record the run" in done.err
+
+
+def test_several_files_are_all_checked_before_any_runs(project):
+    project.write("good.yml", ONE_STEP)
+    project.write("bad.yml", ONE_STEP.replace("steps", "step"))
+    done = project.rigrun("run", "good.yml", "bad.yml")
+    assert (done.code, done.out) == (2, "")
+    assert done.err.startswith("bad.yml:2:")
+    assert "Did you mean 'steps'?" in done.err
+    assert project.rigrun("run", "good.yml", "good.yml").out.count("] hello") == 2
+
+
+def test_a_file_as_windows_saves_it_runs(project):
+    text = """\ufeffon: push
+jobs:
+  a:
+    runs-on: linux
+    steps:
+      - &greet
+        run: |
+          echo "grüß \\
+          dich"
+      - *greet
+"""
+    project.write("my flow.yml", text.replace("\n", "\r\n").encode())
+    assert project.rigrun("run", "my flow.yml").out.count("[a] grüß dich\n") == 2
+
+
+@pytest.mark.parametrize(
+    ("job", "step", "name"),
+    [
+        ("container: ubuntu", "run: date", "`container`"),
+        ("services: {db: postgres}", "run: date", "`services`"),
+        ("concurrency: one", "run: date", "`concurrency`"),
+        ("environment: production", "run: date", "`environment`"),
+        ("", "uses: actions/cache@v4", "`actions/cache`"),
+        ("", "uses: ./local", "`./local`"),
+        ("", "{uses: astral-sh/setup-uv@v6, with: {checksum: abc}}", "`checksum`"),
+    ],
+)
+def test_what_is_not_supported_is_refused_by_name_before_anything_runs(project, job, step, name):
+    done = project.steps(f'- run: touch "$OUT/ran"\n- {step}', job=job)
+    assert done.code == 2
+    assert done.err.startswith(f"{WORKFLOW}:")
+    assert name in done.err.splitlines()[0]
+    assert " | " in done.err.splitlines()[1]
+    assert not (project.out / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "message"),
+    [
+        (["--env", "A"], {}, "--env takes NAME=VALUE"),
+        (["--secret", "UNSET"], {}, "no variable of that name"),
+        (["--jobs", "0"], {}, "--jobs"),
+        (["--config", "none.toml"], {}, "cannot read the settings"),
+        (["missing.yml"], {}, "missing.yml does not exist"),
+        ([], {"RIGRUN_HOME": "/dev/null/home"}, "cannot keep runs in"),
+        ([], {"RIGRUN_POOL": "/dev/null/pool"}, "as the GPU pool"),
+    ],
+)
+def test_bad_usage_is_refused(project, flags, env, message):
+    done = project.steps("- run: date", *flags, runs_on="gpu", env=env)
+    assert (done.code, done.out) == (2, "")
+    assert message in done.err
+
+
+def test_a_run_is_refused_when_the_disk_is_below_the_floor(project):
+    project.configure('[run]\nmin-free-disk = "100000TiB"')
+    done = project.steps("- run: date")
+    assert done.code == 2
+    assert "run.min-free-disk" in done.err
+
+
+def test_with_no_file_it_names_those_that_there_are(project):
+    project.write(WORKFLOW, ONE_STEP)
+    done = project.rigrun("run")
+    assert done.code == 2
+    assert WORKFLOW in done.err
+
+
+def test_the_quickstart_passes(project):
+    subprocess.run(["cp", "-RT", ROOT / "examples/quickstart", project.root], check=True)
+    done = project.run((project.root / WORKFLOW).read_text()).passed()
+    legs = [job for job in done.record["jobs"] if job["job"] == "test"]
+    assert len(legs) == len(list(project.root.glob("tests/test_*.py")))
+    assert all(leg["gpus"] and " passed" in done.log(leg["key"]) for leg in legs)

@@ -1,0 +1,116 @@
+/* A stand-in for libnvidia-ml. Every answer is read from a file under $MOCK_NVML when it is asked
+ * for, so a test can change a card while rigrun runs. Card N is the folder N, and its MIG slice M
+ * is N/M. A file "error" holds a code that every query on that card returns. */
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { OK = 0, INVALID = 2, UNSUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7 };
+typedef unsigned long long u64;
+typedef void *Device;
+
+#define CARD(d) ((int)((intptr_t)(d) & 0xff) - 1)
+#define SLICE(d) ((int)((intptr_t)(d) >> 8) - 1)
+#define FAIL_IF_BROKEN(d) do { int code; if (scan(d, "error", "%d", &code) == 1) return code; } while (0)
+
+static FILE *open_fact(Device device, const char *name) {
+  char path[4096];
+  int used = snprintf(path, sizeof path, "%s/", getenv("MOCK_NVML"));
+  if (device) used += sprintf(path + used, "%d/", CARD(device));
+  if (SLICE(device) >= 0) used += sprintf(path + used, "%d/", SLICE(device));
+  strcpy(path + used, name);
+  return fopen(path, "r");
+}
+
+static int scan(Device device, const char *name, const char *format, ...) {
+  FILE *file = open_fact(device, name);
+  if (!file) return 0;
+  va_list values;
+  va_start(values, format);
+  int found = vfscanf(file, format, values);
+  va_end(values);
+  fclose(file);
+  return found;
+}
+
+int nvmlInitWithFlags(unsigned flags) { FAIL_IF_BROKEN(NULL); return OK; }
+int nvmlShutdown(void) { return OK; }
+const char *nvmlErrorString(int code) { return "mock error"; }
+int nvmlSystemGetDriverVersion(char *text, unsigned size) { strcpy(text, "580.00"); return OK; }
+int nvmlDeviceGetCount_v2(unsigned *count) { scan(NULL, "count", "%u", count); return OK; }
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device *device) {
+  *device = (Device)(intptr_t)(index + 1);
+  FAIL_IF_BROKEN(*device);
+  return OK;
+}
+
+static int text_fact(Device device, const char *name, char *text) {
+  FAIL_IF_BROKEN(device);
+  return scan(device, name, "%63[^\n]", text) == 1 ? OK : UNSUPPORTED;
+}
+
+int nvmlDeviceGetName(Device d, char *text, unsigned size) { return text_fact(d, "name", text); }
+int nvmlDeviceGetUUID(Device d, char *text, unsigned size) { return text_fact(d, "uuid", text); }
+
+int nvmlDeviceGetCudaComputeCapability(Device device, int *major, int *minor) {
+  return scan(device, "capability", "%d.%d", major, minor) == 2 ? OK : UNSUPPORTED;
+}
+
+struct Pci { char legacy[16]; unsigned domain, bus, device; };
+int nvmlDeviceGetPciInfo_v3(Device device, struct Pci *pci) {
+  return scan(device, "bus", "%u", &pci->bus) == 1 ? OK : UNSUPPORTED;
+}
+
+struct Memory { unsigned version; u64 total, reserved, free, used; };
+int nvmlDeviceGetMemoryInfo_v2(Device device, struct Memory *memory) {
+  FAIL_IF_BROKEN(device);
+  scan(device, "total", "%llu", &memory->total);
+  scan(device, "used", "%llu", &memory->used);
+  memory->free = memory->total - memory->used;
+  return OK;
+}
+
+struct Process { unsigned pid; u64 memory; unsigned gpu_instance, compute_instance; };
+int nvmlDeviceGetComputeRunningProcesses_v3(Device device, unsigned *count, struct Process *out) {
+  FAIL_IF_BROKEN(device);
+  FILE *file = open_fact(device, "processes");
+  struct Process each = {0};
+  unsigned room = *count;
+  *count = 0;
+  while (file && fscanf(file, "%u %llu", &each.pid, &each.memory) == 2) {
+    if (*count < room) out[*count] = each;
+    ++*count;
+  }
+  if (file) fclose(file);
+  return *count > room ? TOO_SMALL : OK;
+}
+
+int nvmlDeviceGetMigMode(Device device, unsigned *now, unsigned *pending) {
+  return scan(device, "mig", "%u", now) == 1 ? OK : UNSUPPORTED;
+}
+
+int nvmlDeviceGetMaxMigDeviceCount(Device device, unsigned *count) { *count = 7; return OK; }
+
+int nvmlDeviceGetMigDeviceHandleByIndex(Device card, unsigned index, Device *slice) {
+  char uuid[96];
+  *slice = (Device)((intptr_t)card | (index + 1) << 8);
+  return text_fact(*slice, "uuid", uuid) == OK ? OK : NOT_FOUND;
+}
+
+static int share(Device first, Device second, const char *name) {
+  int a, b;
+  return scan(first, name, "%d", &a) == 1 && scan(second, name, "%d", &b) == 1 && a == b;
+}
+
+int nvmlDeviceGetP2PStatus(Device first, Device second, int kind, int *status) {
+  *status = kind == 2 && share(first, second, "nvlink") ? 0 : 5;
+  return OK;
+}
+
+int nvmlDeviceGetTopologyCommonAncestor(Device first, Device second, int *level) {
+  *level = share(first, second, "switch") ? 10 : 50;
+  return OK;
+}

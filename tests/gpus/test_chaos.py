@@ -1,0 +1,45 @@
+import os
+
+import pytest
+
+from tests.gpus.chaos import GPUS, Chaos
+from tests.harness import wait_for
+from tests.users import ALICE, as_user
+
+SIZES = [
+    pytest.param(8, 6, id="short"),
+    pytest.param(32, 80, id="long", marks=[pytest.mark.full, pytest.mark.timeout(3600)]),
+]
+
+
+def check(project, clients, leases_each, **options):
+    chaos = Chaos(project, seed=int(os.environ.get("CHAOS_SEED", 1)), **options)
+    chaos.run(clients, leases_each)
+    assert chaos.failures == []
+    # No leak: every card can still be had. This is also the last taker, who clears what is left.
+    everything = project.rigrun("gpu", "run", f"-n{GPUS}", "--wait=30", "true", **options)
+    assert everything.code == 0, everything
+    wait_for(lambda: not chaos.survivors(), "the last processes to end", seconds=10)
+    assert list(chaos.violations()) == []
+    assert os.listdir(project.pool / "fake") == []
+    print(dict(chaos.tally))
+    assert chaos.tally["leases"] >= clients * leases_each / 2
+    assert chaos.tally["killed client and keeper"]
+
+
+@pytest.mark.parametrize(("clients", "leases_each"), SIZES)
+def test_no_overlap_no_leak_and_no_survivor(project, tracking, clients, leases_each):
+    check(project, clients, leases_each)
+
+
+@pytest.mark.parametrize(("clients", "leases_each"), SIZES)
+def test_the_same_as_an_ordinary_user(team, clients, leases_each):
+    check(team, clients, leases_each, **as_user(ALICE))
+
+
+def test_the_replay_notices_an_overlap(project):
+    chaos = Chaos(project, seed=1)
+    chaos.requests = {"whole": (1, None), "share": (1, 6), "later": (1, None)}
+    for name, (first, last) in {"whole": (10, 20), "share": (19, 30), "later": (31, 40)}.items():
+        (project.out / name).write_text(f"1 0 {first}\n1 0 {last}\n")
+    assert list(chaos.violations()) == ["GPU 0 had ['share', 'whole'] at once"]

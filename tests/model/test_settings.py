@@ -1,0 +1,86 @@
+import pytest
+
+from rigrun.model import settings as module
+from rigrun.model.errors import InputError
+from rigrun.model.settings import POWERS, load_settings, setting_names
+from tests.shared import ROOT
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.setattr(module, "SYSTEM_FILE", tmp_path / "system.toml")
+    (tmp_path / "rigrun").mkdir()
+
+    def load(files, config=None, **environ):
+        for name, text in files.items():
+            (tmp_path / name).write_text(text)
+        environ["XDG_CONFIG_HOME"] = str(tmp_path)
+        return load_settings(tmp_path, config and tmp_path / config, environ)
+
+    return load
+
+
+def test_nearer_sources_win_key_by_key(load):
+    settings = load(
+        {
+            "system.toml": 'fake-gpus = 1\nvars = {a = "system", b = "system", c = "system"}',
+            "rigrun/config.toml": 'vars = {b = "user", c = "user", d = "user"}',
+            "pyproject.toml": '[tool.rigrun.vars]\nc = "pyproject"\nd = "pyproject"',
+            "rigrun.toml": '\ufeff[vars]\r\nd = "own"\r\n',
+        },
+        RIGRUN_FAKE_GPUS="4",
+    )
+    assert settings.vars == {"a": "system", "b": "user", "c": "pyproject", "d": "own"}
+    assert settings.fake_gpus == "4"
+
+
+@pytest.mark.parametrize(
+    ("text", "place", "hint"),
+    [
+        ("[run]\njbos = 2", ":2:1", "'run.jobs'"),
+        ("[runners.big]\n  gpu = 2", ":2:3", "'runners.big.gpus'"),
+        ("allow_sudo = true", ":1:1", "'run.allow-sudo'"),
+        ("[runner.big]\ngpus = 2", ":1:2", "'runners'"),
+    ],
+)
+def test_a_wrong_key_is_placed_and_corrected(load, text, place, hint):
+    with pytest.raises(InputError) as caught:
+        load({"rigrun.toml": text})
+    assert f"rigrun.toml{place}: " in str(caught.value)
+    assert f"Did you mean {hint}?" in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[run]\njobs = 0", "run.jobs"),
+        ('[jobs.a]\ngpus = "two"', "gpus"),
+        ("[run]\nmin-free-disk = 5", 'such as "2GiB"'),
+        ("[run", "not valid TOML"),
+    ],
+)
+def test_a_wrong_value_is_named(load, text, message):
+    with pytest.raises(InputError, match=message):
+        load({"rigrun/config.toml": text})
+
+
+@pytest.mark.parametrize("text", ["[run]\nallow-sudo = true", 'pool = "x"', '[secrets]\nA = "b"'])
+def test_a_checkout_grants_no_power_unless_it_is_named(load, text):
+    with pytest.raises(InputError, match=r"--config rigrun\.toml"):
+        load({"rigrun.toml": text})
+    assert load({}, config="rigrun.toml") != module.Settings()
+
+
+def test_a_relative_path_is_relative_to_its_file(load, tmp_path):
+    assert load({"rigrun/config.toml": 'home = "state"'}).home_path == tmp_path / "rigrun/state"
+
+
+def test_a_broken_pyproject_of_no_concern_to_rigrun_is_left_alone(load):
+    assert load({"pyproject.toml": "[project"}) == module.Settings()
+
+
+def test_every_setting_is_documented():
+    page = (ROOT / "docs/settings.md").read_text()
+    names = set(setting_names()) - {"run", "gpu"}
+    assert [name for name in names if f"| `{name}" not in page] == []
+    assert set(POWERS) <= names
