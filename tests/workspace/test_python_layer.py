@@ -186,6 +186,15 @@ def test_pip_can_upgrade_itself_for_one_job(machine):
     assert "999" not in machine.job().sh("pip --version").split()
 
 
+def test_without_bytecode_only_rigruns_copy_of_pip_is_compiled(bare):
+    bare.home = bare.root / "home"
+    bare.activate(make_installation(bare.root / "base"))
+    bare.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+    bare.job().sh("pip --version")
+    assert list(bare.home.rglob("*.pyc"))
+    assert not list(bare.base.rglob("*.pyc"))
+
+
 def test_pip_is_fetched_on_first_use_if_the_interpreter_has_none(machine):
     machine.wheel("pip", "999", files={"pip/__init__.py": "", "pip/__main__.py": "print('new')"})
     base = active_python(machine.environ, machine.home)

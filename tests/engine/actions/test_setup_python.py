@@ -104,7 +104,7 @@ def test_interpreters_are_found_where_their_managers_keep_them(project, where):
 @pytest.mark.parametrize("owner", ["base", "pyenv/versions/98"])
 def test_another_pythons_pytest_refuses_until_the_job_installs_its_own(project, owner):
     install(project.pythons / owner, build_wheel(project.base, "old", scripts=["pytest"]))
-    project.env["PATH"] += f":{project.pythons / owner}/bin"
+    project.env["PATH"] += f":{project.pythons / owner}/bin:{project.pythons / owner}/local/bin"
     build_wheel(project.wheels, "new", scripts=["pytest"])
     script = f'pytest || echo "exit $?"; {UV} pip install -q new; pytest'
     log = run(project, {"python-version": MINOR}, script).passed().log()

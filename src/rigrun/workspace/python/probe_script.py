@@ -166,7 +166,7 @@ def describe(with_contents: bool) -> "dict[str, object]":
         if site.ENABLE_USER_SITE:
             sites.append(site.getusersitepackages())
             folders.insert(0 if sys.prefix == sys.base_prefix else 2, site.getuserbase() + "/bin")
-            folders.append(os.path.join(sys.base_prefix, "bin"))
+            folders += [os.path.join(sys.base_prefix, name) for name in ("local/bin", "bin")]
     # Stamped before they are read, so that an install in between is noticed next time.
     facts["stamps"] = {path: stamp(path) for path in watched + sites + folders}
     sites = [path for path in dict.fromkeys(sys.path) if path in sites and os.path.isdir(path)]

@@ -76,10 +76,13 @@ class _Watcher:
 
     def __init__(self, uv: str) -> None:
         self.uv = uv
+        self.compiles_pip = False
 
     def find_spec(
         self, name: str, path: object = None, target: object = None
     ) -> "ModuleSpec | None":
+        if self.compiles_pip:
+            sys.dont_write_bytecode = not name.startswith("pip.")
         if name == "pip":
             return self._find_pip()
         if name == "nvidia":
@@ -100,8 +103,8 @@ class _Watcher:
             os.spawnv(os.P_WAIT, self.uv, [self.uv, *install, "--python", sys.executable])
             sys.path_importer_cache.pop(SITE_PACKAGES, None)
         elif spec and "/python/wheels/" in (spec.origin or ""):
-            # This is rigrun's own copy, and to compile it takes a second at each start.
-            sys.dont_write_bytecode = False
+            # This copy is rigrun's own. Without bytecode it would take a second longer to start.
+            self.compiles_pip = sys.dont_write_bytecode
         return spec
 
     def _find_split_package(self, name: str) -> "ModuleSpec | None":
