@@ -1,10 +1,12 @@
 """What a host job gets of the machine, and what it leaves there."""
 
 import os
+import subprocess
 
 import pytest
 
 from tests.harness import RIGRUN, is_alive
+from tests.users import ALICE, as_user
 
 SHELLS = ["bash -e {0}", "bash -le {0}", "bash --login -e {0}", "sh -l -e {0}"]
 
@@ -135,3 +137,16 @@ def test_a_container_job_can_run_on_the_host_and_says_what_it_lacks(project):
     done = project.steps("- run: echo $A", "--no-containers", job=container).passed()
     assert done.log() == "inside\n"
     assert "lacks the volumes /data:/data" in done.err
+
+
+def test_an_ordinary_user_can_run_a_workflow_on_the_systems_own_python(team):
+    subprocess.run(["chown", "-R", str(ALICE), team.root], check=True)
+    team.write("data.txt", "from the checkout\n")
+    steps = """
+        - uses: actions/checkout@v4
+        - run: cat data.txt; echo ${{ format('{0}''s', fromJSON('["it"]')[0]) == 'IT''S' }} $(id -u)
+        - run: mkdir -p locked/deep; chmod 0 locked
+    """
+    done = team.steps(steps, runs_on="gpu", **as_user(ALICE)).passed()
+    assert done.log(step=2) == f"from the checkout\ntrue {ALICE}\n"
+    assert list(team.home.glob("work/*/*")) == []

@@ -175,7 +175,7 @@ def _segment(name: str) -> _Segment:
         return _ANY_DEPTH
     literal: list[str] | None = []
     runs = [""]  # The regular expressions between stars.
-    for token in re.findall(r"\\.|\[[!^]?+\]?+(?:\\.|[^\]\\])*+\]|.", name, re.DOTALL):
+    for token in re.findall(r"\\.|\[[!^]?+\]?+(?>(?:\\.|[^\]\\])*)\]|.", name, re.DOTALL):
         character = _literal_character(token)
         if character is not None:
             runs[-1] += re.escape(character)

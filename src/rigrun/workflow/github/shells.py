@@ -40,5 +40,5 @@ def parse_shell(text: str) -> Shell:
 def _split(arguments: str) -> tuple[str, ...]:
     """As .NET splits them, for which single quotes and most backslashes are plain characters."""
     arguments = re.sub(r"\{0\}|([{}])\1", lambda match: match[1] or match[0], arguments)
-    words = re.findall(r'(?:\\"|"(?:\\"|[^"])*+"?|\S)++', arguments)
+    words = re.findall(r'(?>(?:\\"|"(?>(?:\\"|[^"])*)"?|\S)+)', arguments)
     return tuple(re.sub(r'\\(")|"', r"\1", word) for word in words)

@@ -12,7 +12,7 @@ from rigrun.workflow.github.vocabulary import EVERYTHING, STATUS_FUNCTIONS, STEP
 
 def quoted_text(text: str) -> str | None:
     """The value of a template like `${{ 'text' }}`, which is allowed wherever text is."""
-    match = re.fullmatch(r"\$\{\{\s*'((?:[^']|'')*+)'\s*\}\}", text)
+    match = re.fullmatch(r"\$\{\{\s*'((?>(?:[^']|'')*))'\s*\}\}", text)
     return match[1].replace("''", "'") if match else None
 
 

@@ -12,7 +12,7 @@ from rigrun.workflow.github.expressions.values import to_number
 _WORD_END = r"\s()\[\],!<>=&|"
 _TOKEN = rf"""(?x)
     (?P<symbol> [!<>=]= | && | \|\| | [()\[\],*!<>] )
-  | (?P<text> '(?:[^']|'')*+' )
+  | (?P<text> '(?>(?:[^']|'')*)' )
   | (?P<number> [-+.0-9][^{_WORD_END}]* )
   | (?P<name> [A-Za-z_][A-Za-z0-9_-]*+ (?![^{_WORD_END}.]) )
   | (?P<invalid> '[\s\S]* | \S[^{_WORD_END}.]* )

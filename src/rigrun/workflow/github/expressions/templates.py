@@ -20,8 +20,9 @@ class Embedded(Struct, frozen=True):
 
 
 def split(text: str) -> list[str | Embedded]:
-    # Braces inside quotes do not close an expression.
-    body = re.compile(r"((?:[^'}]++|'[^']*+'|\}(?!\}))*+)\}\}")
+    # Braces inside quotes do not close an expression. Here and elsewhere a repeated group is
+    # atomic, not possessive, because Python before 3.11.5 matches the latter wrongly.
+    body = re.compile(r"((?>(?:[^'}]++|'[^']*+'|\}(?!\}))*))\}\}")
     parts: list[str | Embedded] = []
     position = 0
     while (start := text.find(OPENING, position)) >= 0:
