@@ -4,11 +4,8 @@ READY := .venv/.ready
 
 .PHONY: demo test test-full test-gpu lint bench
 
-# The example is copied so that it is a project of its own, and not a folder of this repository.
 demo: $(READY)
-	@copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && cp -R examples/quickstart "$$copy" && \
-	cd "$$copy/quickstart" && \
-	PATH="$(CURDIR)/$(BIN):$$PATH" RIGRUN_FAKE_GPUS=2 rigrun run .github/workflows/ci.yml
+	. $(BIN)/activate && RIGRUN_FAKE_GPUS=2 rigrun run examples/quickstart/.github/workflows/ci.yml
 
 test: $(READY)
 	$(BIN)/pytest -n auto --maxprocesses 8

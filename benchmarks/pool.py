@@ -108,9 +108,8 @@ def main():
             f" rigrun {statistics.median(ours):.1f} ({max(ours):.1f}) ms,"
             f" flock {statistics.median(theirs):.1f} ({max(theirs):.1f}) ms, ratio {ratio:.1f}"
         )
-    print(
-        f"{WAITERS} waiters: rigrun {idle_share('rigrun'):.2%} of a core, flock {idle_share('flock'):.2%}"
-    )
+    ours, theirs = idle_share("rigrun"), idle_share("flock")
+    print(f"{WAITERS} waiters: rigrun {ours:.2%} of a core, flock {theirs:.2%}")
 
 
 if __name__ == "__main__":

@@ -2,11 +2,10 @@
 
 import os
 import signal
-import subprocess
 
 import pytest
 
-from tests.harness import RIGRUN, WORKFLOW, is_alive
+from tests.harness import RIGRUN, WORKFLOW, Ran, is_alive
 from tests.pools import Holder, status
 from tests.shared import ROOT
 from tests.terminal import Terminal
@@ -225,8 +224,8 @@ def test_with_no_file_it_names_those_that_there_are(project):
 
 
 def test_the_quickstart_passes(project):
-    subprocess.run(["cp", "-RT", ROOT / "examples/quickstart", project.root], check=True)
-    done = project.run((project.root / WORKFLOW).read_text()).passed()
+    example = ROOT / "examples/quickstart"
+    done = project.rigrun("run", example / WORKFLOW, "--json", kind=Ran).passed()
     legs = [job for job in done.record["jobs"] if job["job"] == "test"]
-    assert len(legs) == len(list(project.root.glob("tests/test_*.py")))
+    assert len(legs) == len(list(example.glob("tests/test_*.py")))
     assert all(leg["gpus"] and " passed" in done.log(leg["key"]) for leg in legs)

@@ -1,5 +1,6 @@
 """The `rigrun` command, and the one place where errors become messages and exit codes."""
 
+import contextlib
 import gc
 import os
 import signal
@@ -47,7 +48,6 @@ def main() -> NoReturn:
     except (click.Abort, KeyboardInterrupt):
         code = 128 + signal.SIGINT
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or flushing at exit would complain again.
         code = 128 + signal.SIGPIPE
     except RigrunError as error:
         for problem in error.problems:
@@ -61,7 +61,15 @@ def main() -> NoReturn:
 
         _complain(f"{traceback.format_exc()}rigrun {__version__}: this is a bug in rigrun")
         code = BUG
-    sys.exit(code)
+    _leave(code)
+
+
+def _leave(code: int) -> NoReturn:
+    """Skip the interpreter's teardown, which would compete with a GPU's next holder for 10 ms."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    os._exit(code)
 
 
 def _complain(text: str) -> None:

@@ -1,34 +1,24 @@
 """`rigrun run`."""
 
-import contextlib
 import os
 import resource
-import signal
-import sys
-import time
 from collections.abc import Iterable
 from pathlib import Path
 
 import click
 from msgspec import structs
 
+from rigrun.cli.attending import Interrupts, attend
 from rigrun.cli.options import config_option, json_option
-from rigrun.cli.printing import SECRETS, paint, print_json, write_all
+from rigrun.cli.printing import SECRETS
 from rigrun.engine.local import LocalExecutor
 from rigrun.engine.runs import Request, Run
 from rigrun.model.errors import InputError, Problem
-from rigrun.model.events import Emit, Event, Output
 from rigrun.model.plan import Plan
-from rigrun.model.settings import load_settings
-from rigrun.model.work import Cancel
-from rigrun.report.plain import PlainView
-from rigrun.report.record import Recorder
-from rigrun.report.summary import summarise
-from rigrun.store.runs import RunFolder, prepare_home
+from rigrun.model.settings import Settings, load_settings
+from rigrun.store.runs import prepare_home
 from rigrun.workflow.loading import load_plan
 from rigrun.workspace.snapshot import find_root, take_snapshot
-
-_SAME_SIGNAL = 0.3  # `timeout` and `uv run` pass on a signal that has reached us already.
 
 
 @click.command("run")
@@ -88,31 +78,48 @@ def command(
         strict=strict,
         containers=not no_containers,
     )
-    root = find_root(Path.cwd())
-    settings = load_settings(root, config)
-    for secret in settings.secrets.values():
-        SECRETS.add(secret)
-    plans = _load(files, root)
-    prepare_home(settings.home_path, 0 if dry_run else settings.run.min_free_disk)
-    source = take_snapshot(root, settings.home_path, settings.run.include_ignored)
-    source = structs.replace(source, server_url=settings.run.server_url or source.server_url)
-    runs = [Run(plan, request, source, root, settings) for plan in plans]
-    executor = LocalExecutor(settings, os.environ)
+    if not files:
+        raise _no_file_named()
+    projects = {root: _open_project(root, config) for root in dict.fromkeys(map(_root_of, files))}
+    plans = _load(files)
+    runs = []
+    for root, settings in projects.items():
+        prepare_home(settings.home_path, 0 if dry_run else settings.run.min_free_disk)
+        source = take_snapshot(root, settings.home_path, settings.run.include_ignored)
+        source = structs.replace(source, server_url=settings.run.server_url or source.server_url)
+        executor = LocalExecutor(settings, os.environ)
+        own = [plan for plan in plans if _root_of(Path(plan.file)) == root]
+        runs += [(Run(plan, request, source, root, settings), executor) for plan in own]
     if dry_run:
         from rigrun.cli.dry_run import show_preview
 
-        for run in runs:
+        for run, executor in runs:
             show_preview(run, executor, as_json)
         return 0
-    for run in runs:
+    for run, executor in runs:
         run.check(executor)
     _allow_many_files()
-    interrupts = _Interrupts()
+    interrupts = Interrupts()
     passed = True
-    for run in runs:
+    for run, executor in runs:
         if not interrupts.cancel.reason:
-            passed &= _go(run, executor, interrupts, plain, as_json)
+            passed &= attend(run, executor, interrupts, plain=plain, as_json=as_json)
     return 128 + interrupts.signal if interrupts.signal else int(not passed)
+
+
+def _root_of(file: Path) -> Path:
+    """A workflow in its usual place belongs to the folder above. Any other runs on ours."""
+    folder = file.absolute().parent.resolve()
+    if folder.parts[-2:] == (".github", "workflows"):
+        return folder.parents[1]
+    return find_root(Path.cwd())
+
+
+def _open_project(root: Path, config: Path | None) -> Settings:
+    settings = load_settings(root, config)
+    for secret in settings.secrets.values():
+        SECRETS.add(secret)
+    return settings
 
 
 def _pairs(option: str, given: Iterable[str]) -> dict[str, str]:
@@ -139,11 +146,14 @@ def _secrets(given: Iterable[str]) -> dict[str, str]:
     return secrets
 
 
-def _load(files: tuple[Path, ...], root: Path) -> list[Plan]:
-    if not files:
-        found = sorted(os.path.relpath(path) for path in root.glob(".github/workflows/*.y*ml"))
-        hint = "This checkout has: " + ", ".join(found) if found else "Usage: rigrun run FILE..."
-        raise InputError("name the workflow file to run", hint)
+def _no_file_named() -> InputError:
+    paths = find_root(Path.cwd()).glob(".github/workflows/*.y*ml")
+    found = ", ".join(sorted(os.path.relpath(path) for path in paths))
+    hint = f"This checkout has: {found}" if found else "Usage: rigrun run FILE..."
+    return InputError("name the workflow file to run", hint)
+
+
+def _load(files: tuple[Path, ...]) -> list[Plan]:
     plans: list[Plan] = []
     problems: list[Problem] = []
     for file in files:
@@ -161,63 +171,3 @@ def _allow_many_files() -> None:
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     soft = max(resource.getrlimit(resource.RLIMIT_NOFILE)[0], min(hard, 65536))
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-
-
-class _Interrupts:
-    """The first signal cancels the run. A second one kills it."""
-
-    def __init__(self) -> None:
-        self.cancel = Cancel()
-        self.signal = 0
-        self._first_at = 0.0
-        numbers = [signal.SIGINT, signal.SIGTERM]
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # It is, under nohup.
-            numbers.append(signal.SIGHUP)
-        for number in numbers:
-            signal.signal(number, lambda number, _: self.interrupt(number))
-
-    def interrupt(self, number: int) -> None:
-        again = bool(self.signal) and number in (signal.SIGINT, signal.SIGTERM)
-        if not self.signal:
-            self.signal, self._first_at = number, time.monotonic()
-        names: dict[int, str] = {signal.SIGINT: "Ctrl-C", signal.SIGPIPE: "stdout was closed"}
-        force = again and time.monotonic() - self._first_at > _SAME_SIGNAL
-        self.cancel.request(names.get(number) or signal.Signals(number).name, force=force)
-
-
-def _go(
-    run: Run, executor: LocalExecutor, interrupts: _Interrupts, plain: bool, as_json: bool
-) -> bool:
-    recorders: list[Recorder] = []
-    descriptor = (sys.stderr if as_json else sys.stdout).fileno()
-
-    def write(data: bytes) -> None:
-        try:
-            write_all(descriptor, data)
-        except OSError:
-            interrupts.interrupt(signal.SIGPIPE)
-
-    def show(folder: RunFolder) -> Emit:
-        recorder = Recorder(folder)
-        recorders.append(recorder)
-        view: Emit = PlainView(recorder, write).show
-        if os.isatty(descriptor) and not (plain or as_json or os.environ.get("TERM") == "dumb"):
-            from rigrun.report.live import LiveView
-
-            view = stack.enter_context(LiveView(recorder)).show
-
-        def read(event: Event | Output) -> None:
-            if not isinstance(event, Output):
-                recorder.apply(event)
-            view(event)
-
-        return read
-
-    with contextlib.ExitStack() as stack:
-        run.go(executor, interrupts.cancel, show)
-    record = recorders[0].run
-    if interrupts.signal != signal.SIGPIPE:
-        click.echo("\n" + summarise(record, paint), err=as_json)
-    if as_json:
-        print_json(record)
-    return record.state == "success"

@@ -50,7 +50,7 @@ class Run:
         self._home = settings.home_path
         dialect = dialect_named(plan.dialect)
         event = request.event or dialect.default_event(plan)
-        file = Path(plan.file).absolute()
+        file = Path(plan.file).absolute().parent.resolve() / Path(plan.file).name
         facts = RunFacts(
             id=new_run_id(),
             number=0,
