@@ -217,6 +217,12 @@ def test_what_a_partial_clone_lacks_is_fetched_into_the_job(job, server):
     assert files_in(job.folder) == files_in(server)
 
 
+def test_the_users_commit_graph_does_not_make_the_clone_look_corrupt(job, repo):
+    git(repo, "commit-graph", "write", "--reachable")
+    job.own(repo)
+    assert job.history == 1
+
+
 def test_a_step_can_fetch_more_history(job, repo):
     job.own(repo)
     job.git("fetch", "-q", "--unshallow", "--tags")
@@ -381,3 +387,10 @@ def test_large_files_that_the_user_lacks_come_from_origin(job, server):
     shutil.rmtree(job.folder / ".git")
     with pytest.raises(RigrunError, match="git lfs fetch"):
         job.own(repo, lfs=True)
+
+
+def test_large_files_work_in_a_clone_that_borrows_objects_itself(job, server):
+    track_with_lfs(server, "*.bin")
+    commit(server, {"model.bin": "weights"})
+    job.own(clone(server, f"--reference={server}"), lfs=True)
+    assert job.text("model.bin") == "weights"

@@ -90,10 +90,12 @@ class Clone:
     def _borrow_from(self, store: SourceStore) -> None:
         """Git reads borrowed objects in place, and never deletes or rewrites one."""
         # Unquoted, because git-lfs reads this file too and takes each line as it is.
-        listed = "".join(f"{path.absolute()}\n" for path in (store.objects, store.borrowed))
+        listed = "".join(f"{path.absolute()}\n" for path in store.alternates())
         (self.git_folder / "objects/info/alternates").write_bytes(os.fsencode(listed))
         # A fetch must not count on the user's refs, whose history may be shallow or partial.
         self.configure("core", {"alternateRefsCommand": "true"})
+        # The user's commit graph lists parents that a shallow clone hides, and fsck would object.
+        self.configure("core", {"commitGraph": "false"})
         if store.lender.partial_filter:
             settings = {"promisor": "true", "partialclonefilter": store.lender.partial_filter}
             self.configure('remote "origin"', settings)

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from rigrun.model.errors import RigrunError
 from rigrun.store.records import Versioned, aside, read_record, write_record, write_whole
-from rigrun.workspace.git import format_config
+from rigrun.workspace.git import format_config, lines
 
 VERSION = 1
 
@@ -58,6 +58,17 @@ class SourceStore(Struct, frozen=True):
         """The LFS storage for uncommitted files."""
         return self.folder / "large-files"
 
+    def alternates(self) -> list[Path]:
+        """What a clone must borrow from. Unlike git, git-lfs does not follow a chain of these."""
+        folders = [self.objects, self.borrowed]
+        listing = self.borrowed / "info" / "alternates"
+        for line in lines(os.fsdecode(listing.read_bytes())) if listing.exists() else ():
+            target = (self.borrowed / line).resolve()
+            if target.is_dir():
+                folders.append(self.folder / f"borrowed-{_key(target)}")
+                _link(folders[-1], target)
+        return folders
+
     def write_object(self, kind: str, body: bytes) -> str:
         data = f"{kind} {len(body)}\0".encode() + body
         name = hashlib.new(self.lender.object_format, data).hexdigest()
@@ -80,9 +91,7 @@ def create_store(home: Path, lender: Lender) -> SourceStore:
     write_whole(folder / "HEAD", b"ref: refs/heads/main\n")
     write_whole(folder / "config", format_config(lender.object_format).encode())
     user = store.user_git_folder
-    with aside(folder) as link:
-        link.symlink_to(user / "objects" if user else "objects")
-        link.replace(store.borrowed)
+    _link(store.borrowed, user / "objects" if user else Path("objects"))
     # Last, so that a store with a record is complete.
     write_record(folder / "source.json", lender)
     return store
@@ -99,6 +108,12 @@ def open_store(home: Path, key: str) -> SourceStore:
             "Put the repository back, or start a new run from where it is now.",
         )
     return store
+
+
+def _link(path: Path, target: Path) -> None:
+    with aside(path.parent) as partial:
+        partial.symlink_to(target)
+        partial.replace(path)
 
 
 def _read(folder: Path) -> SourceStore | None:
