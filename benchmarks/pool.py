@@ -17,6 +17,7 @@ TURN = 'echo $EPOCHREALTIME >> "$0"; sleep 0.15; echo $EPOCHREALTIME >> "$0"'
 HAND_OVERS = 40
 WAITERS = 200
 IDLE_SECONDS = 30
+IN_MEMORY = "/dev/shm"  # As the default pool, in /run, is.
 
 
 class Queue:
@@ -70,7 +71,7 @@ class Queue:
 
 def hand_over(tool, behind):
     """Milliseconds from one holder's last act to the next one's first."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir=IN_MEMORY) as folder:
         queue = Queue(tool, folder)
         log = Path(folder, "log")
         queue.line_up(HAND_OVERS + 1 + behind, ["bash", "-c", TURN, log])
@@ -86,7 +87,7 @@ def hand_over(tool, behind):
 
 def idle_share(tool):
     """The share of one core that all the waiters use, keepers included."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir=IN_MEMORY) as folder:
         queue = Queue(tool, folder)
         queue.line_up(WAITERS, ["true"])
         time.sleep(2)

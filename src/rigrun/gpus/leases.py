@@ -29,6 +29,8 @@ from rigrun.process.trees import Tree
 _FIRST_LOOK = 0.01
 _OBSTACLE_LOOK = 1.0
 _IDLE_LOOK = 2.0
+# A ring that can wait a moment, while the new holder has the processor to start its command.
+_NO_HURRY = b"~"
 
 
 class WaitTimeout(RigrunError):
@@ -162,10 +164,10 @@ class _Waiter:
                 # The first waiter has a new holder to watch, and the next a new one before it.
                 others = [claim for claim in state.queue if claim.id != self.claim.id]
                 behind = [claim for claim in others if claim.ticket > self.claim.ticket]
-                to_ring += [claim.id for claim in (*others[:1], *behind[:1])]
+                pool.wake(*{claim.id for claim in (*others[:1], *behind[:1])}, message=_NO_HURRY)
         # Two waiters that see the cards differently could otherwise ring each other for ever.
         if to_ring != self.last_rung:
-            pool.wake(*set(to_ring))
+            pool.wake(*to_ring)
         self.last_rung = to_ring
         return state
 
@@ -207,12 +209,13 @@ class _Waiter:
                 stack.callback(os.close, descriptor)
                 poller.register(descriptor, select.POLLERR)
             seconds = max(0, min(seconds, self.deadline - time.monotonic(), 3600))
-            woken = bool(poller.poll(seconds * 1000))
-        beacons.hear(self.beacon)
+            woken = poller.poll(seconds * 1000)
+            if beacons.hear(self.beacon) == _NO_HURRY and len(woken) == 1:
+                poller.poll(_FIRST_LOOK * 1000)
         self.check_cancel()
         if not woken:
             self.last_rung = None
-        return woken
+        return bool(woken)
 
     def wait_for_lock(self, waited: float) -> None:
         if waited > 2:

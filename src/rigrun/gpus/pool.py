@@ -186,9 +186,9 @@ class Pool:
             return self.inventory.closeness(self._by_uuid[first], self._by_uuid[second])
         return 0
 
-    def wake(self, *ids: str) -> None:
+    def wake(self, *ids: str, message: bytes = b".") -> None:
         for id in ids:
-            beacons.ring(beacon_name(id), folder=self.folder.descriptor)
+            beacons.ring(beacon_name(id), message, self.folder.descriptor)
 
     def settle(self, usages: dict[str, Usage]) -> State:
         """Read the locked pool, and wake those whom a change to it concerns."""

@@ -51,7 +51,7 @@ def spawn(
     """
     failure, report = os.pipe()
     # A signal that came before exec would go to the keeper's handlers, and be lost.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    signal.pthread_sigmask(signal.SIG_BLOCK, KEEPER_OUTLASTS)
     try:
         pid = os.fork()
         if pid == 0:
@@ -73,7 +73,7 @@ def spawn(
             finally:
                 os._exit(127)
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
         os.close(report)
     with open(failure, "rb", buffering=0) as file:
         number = int(file.read(16) or 0)
@@ -107,12 +107,13 @@ def _execute(argv: list[bytes], env: dict[bytes, bytes]) -> None:
     folders = [b""] if b"/" in argv[0] else env.get(b"PATH", os.defpath.encode()).split(b":")
     found = errno.ENOENT
     for folder in folders:
-        path = os.path.join(folder, argv[0])
+        path = folder + b"/" + argv[0] if folder else argv[0]
+        if not os.access(path, os.F_OK):  # Much cheaper than an execve, which converts all of env.
+            continue
         try:
             os.execve(path, argv, env)
         except OSError as error:
             if error.errno == errno.ENOEXEC:
                 os.execve(b"/bin/sh", [b"sh", path, *argv[1:]], env)
-            if error.errno not in (errno.ENOENT, errno.ENOTDIR) and os.path.exists(path):
-                found = error.errno or found
+            found = error.errno or found
     raise OSError(found, os.strerror(found))
