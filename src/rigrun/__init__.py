@@ -1,17 +1,32 @@
 """CI for machine-learning code on your own GPUs."""
 
 __version__ = "0.1.0"
-__all__ = ["Error", "Lease", "WaitTimeout", "lease"]
+__all__ = [
+    "Error",
+    "LaunchFailed",
+    "LaunchResult",
+    "Lease",
+    "RankResult",
+    "WaitTimeout",
+    "launch",
+    "lease",
+]
 
 # Every keeper imports this package, so it loads nothing, not even typing, until it is asked to.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rigrun.gpus.api import Lease, lease
     from rigrun.gpus.leases import WaitTimeout
+    from rigrun.launching.api import LaunchFailed, launch
+    from rigrun.launching.outcome import LaunchResult, RankResult
     from rigrun.model.errors import RigrunError as Error
 else:
     _HOMES = {
         "Error": ("rigrun.model.errors", "RigrunError"),
+        "LaunchFailed": ("rigrun.launching.api", "LaunchFailed"),
+        "LaunchResult": ("rigrun.launching.outcome", "LaunchResult"),
+        "RankResult": ("rigrun.launching.outcome", "RankResult"),
+        "launch": ("rigrun.launching.api", "launch"),
         "Lease": ("rigrun.gpus.api", "Lease"),
         "WaitTimeout": ("rigrun.gpus.leases", "WaitTimeout"),
         "lease": ("rigrun.gpus.api", "lease"),

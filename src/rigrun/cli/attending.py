@@ -4,20 +4,19 @@ import contextlib
 import os
 import signal
 import sys
-import time
 
 import click
 
-from rigrun.cli.printing import paint, print_json, write_all
+from rigrun.cli.printing import paint, print_json
+from rigrun.cli.signals import on_stop_signals
 from rigrun.engine.runs import Run
 from rigrun.model.events import Emit, Event, Output
 from rigrun.model.work import Cancel, Executor, JobResult, JobSpec
+from rigrun.process.pipes import write_all
 from rigrun.report.plain import PlainView
 from rigrun.report.record import Recorder
 from rigrun.report.summary import summarise
 from rigrun.store.runs import RunFolder
-
-_SAME_SIGNAL = 0.3  # `timeout` and `uv run` pass on a signal that has reached us already.
 
 
 class Interrupts:
@@ -26,20 +25,11 @@ class Interrupts:
     def __init__(self) -> None:
         self.cancel = Cancel()
         self.signal = 0
-        self._first_at = 0.0
-        numbers = [signal.SIGINT, signal.SIGTERM]
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # It is, under nohup.
-            numbers.append(signal.SIGHUP)
-        for number in numbers:
-            signal.signal(number, lambda number, _: self.interrupt(number))
+        on_stop_signals(self.interrupt)
 
-    def interrupt(self, number: int) -> None:
-        again = bool(self.signal) and number in (signal.SIGINT, signal.SIGTERM)
-        if not self.signal:
-            self.signal, self._first_at = number, time.monotonic()
-        names: dict[int, str] = {signal.SIGINT: "Ctrl-C", signal.SIGPIPE: "stdout was closed"}
-        force = again and time.monotonic() - self._first_at > _SAME_SIGNAL
-        self.cancel.request(names.get(number) or signal.Signals(number).name, force=force)
+    def interrupt(self, number: int, reason: str, force: bool = False) -> None:
+        self.signal = self.signal or number
+        self.cancel.request(reason, force=force)
 
 
 def attend(
@@ -58,7 +48,7 @@ def attend(
         try:
             write_all(descriptor, data)
         except OSError:
-            interrupts.interrupt(signal.SIGPIPE)
+            interrupts.interrupt(signal.SIGPIPE, "stdout was closed")
 
     def show(folder: RunFolder) -> Emit:
         recorder = Recorder(folder)

@@ -3,48 +3,30 @@
 import os
 import shlex
 import signal
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import click
 
-from rigrun.cli.options import config_option, json_option, settings_here
+from rigrun.cli.options import (
+    card_options,
+    config_option,
+    json_option,
+    need_from,
+    seconds_from,
+    settings_here,
+)
 from rigrun.cli.printing import print_json
 from rigrun.gpus import masks, upkeep
 from rigrun.gpus.command import run_on_gpus
 from rigrun.gpus.health import clock
 from rigrun.gpus.pool import LEASE, Pool
 from rigrun.model.errors import InputError
-from rigrun.model.units import parse_duration, parse_size
-from rigrun.model.work import Need
+from rigrun.model.units import parse_duration
 
-Function = TypeVar("Function", bound=Callable[..., object])
+count_option = click.option(
+    "-n", "count", type=click.IntRange(min=1), default=1, help="How many GPUs."
+)
 _LONGEST_RESERVATION = 365 * 86400
-
-
-def _request_options(function: Function) -> Function:
-    options = [
-        click.option("-n", "count", type=click.IntRange(min=1), default=1, help="How many GPUs."),
-        click.option("--memory", metavar="SIZE", help="Share cards, and book this much on each."),
-        click.option("--model", default="", help="Only cards with this in their name: A100."),
-        click.option("--capability", default="", metavar="CC", help="8.0 or newer; or =8.6, '<9'."),
-        click.option("--wait", metavar="TIME", help="Give up after waiting this long: 0, 90, 10m."),
-    ]
-    for option in reversed(options):
-        function = option(function)
-    return function
-
-
-def _need(count: int, memory: str | None, model: str, capability: str) -> Need:
-    size = None if memory is None else parse_size(memory)
-    if size == 0:
-        raise InputError("--memory must be above 0", "Leave it out to get whole cards.")
-    return Need(count, size, model, capability)
-
-
-def _seconds(text: str | None) -> float | None:
-    return None if text is None else parse_duration(text)
 
 
 def _tell(message: str) -> None:
@@ -65,7 +47,8 @@ def command() -> None:
 
 
 @command.command(context_settings={"allow_interspersed_args": False})
-@_request_options
+@count_option
+@card_options
 @click.option("--timeout", metavar="TIME", help="Stop the command after it has run this long.")
 @config_option
 @click.argument("argv", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
@@ -80,10 +63,15 @@ def run(
     argv: tuple[str, ...],
 ) -> int:
     """Wait for GPUs, and run a command on them."""
-    need = _need(count, memory, model, capability)
+    need = need_from(count, memory, model, capability)
     settings = settings_here(config)
     ending = run_on_gpus(
-        argv, need, settings, wait=_seconds(wait), timeout=_seconds(timeout) or None, tell=_tell
+        argv,
+        need,
+        settings,
+        wait=seconds_from(wait),
+        timeout=seconds_from(timeout) or None,
+        tell=_tell,
     )
     if ending.stopped_for:
         _tell(f"stopped {argv[0]}: {ending.stopped_for}")
@@ -109,7 +97,8 @@ def status(watch: bool, as_json: bool, config: Path | None) -> None:
 
 
 @command.command()
-@_request_options
+@count_option
+@card_options
 @click.option("--for", "duration", default="1h", metavar="TIME", help="How long. Default: 1h.")
 @click.option("--note", default="", help="What colleagues see in the status.")
 @json_option
@@ -132,12 +121,12 @@ def reserve(
     seconds = parse_duration(duration)
     if not 0 < seconds <= _LONGEST_RESERVATION:
         raise InputError(f"cannot reserve for {duration}", "Give a time above 0, up to 365d.")
-    need = _need(count, memory, model, capability)
+    need = need_from(count, memory, model, capability)
     pool = Pool(settings_here(config))
     if pool.outer:
         hint = f"To reserve more of the machine: unset {LEASE} {masks.CUDA}"
         raise InputError(f"this shell is already inside lease {pool.outer.id}", hint)
-    lease = upkeep.reserve(pool, need, seconds, note, _seconds(wait), _tell)
+    lease = upkeep.reserve(pool, need, seconds, note, seconds_from(wait), _tell)
     id, until = lease.claim.id, lease.claim.until or 0
     if as_json:
         gpus = [{"index": gpu.index, "uuid": gpu.uuid} for gpu in lease.gpus]

@@ -6,9 +6,10 @@ from pathlib import Path
 import click
 
 from rigrun.cli.options import config_option, json_option, settings_here
-from rigrun.cli.printing import print_json, write_all
+from rigrun.cli.printing import print_json
 from rigrun.model.errors import InputError, suggest
 from rigrun.model.events import Emit, Event, Output
+from rigrun.process.pipes import write_all
 from rigrun.report.plain import PlainView
 from rigrun.report.record import Recorder, load_record
 from rigrun.report.replay import replay

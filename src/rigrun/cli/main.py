@@ -13,7 +13,7 @@ import click
 from rigrun import __version__
 from rigrun.model.errors import RigrunError
 
-COMMANDS = ("run", "runs", "logs", "cancel", "gpu", "doctor")
+COMMANDS = ("run", "runs", "logs", "cancel", "gpu", "launch", "doctor")
 BUG = 3
 
 

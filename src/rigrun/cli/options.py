@@ -1,10 +1,17 @@
 """Options that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import click
 
+from rigrun.model.errors import InputError
 from rigrun.model.settings import Settings, load_settings
+from rigrun.model.units import parse_duration, parse_size
+from rigrun.model.work import Need
+
+Function = TypeVar("Function", bound=Callable[..., object])
 
 config_option = click.option(
     "--config",
@@ -17,3 +24,26 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 def settings_here(config: Path | None) -> Settings:
     """For commands that are about the machine, and take nothing from a checkout."""
     return load_settings(None, config)
+
+
+def card_options(function: Function) -> Function:
+    options = [
+        click.option("--memory", metavar="SIZE", help="Share cards, and book this much on each."),
+        click.option("--model", default="", help="Only cards with this in their name: A100."),
+        click.option("--capability", default="", metavar="CC", help="8.0 or newer; or =8.6, '<9'."),
+        click.option("--wait", metavar="TIME", help="Give up after waiting this long: 0, 90, 10m."),
+    ]
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+def need_from(count: int, memory: str | None, model: str, capability: str) -> Need:
+    size = None if memory is None else parse_size(memory)
+    if size == 0:
+        raise InputError("--memory must be above 0", "Leave it out to get whole cards.")
+    return Need(count, size, model, capability)
+
+
+def seconds_from(text: str | None) -> float | None:
+    return None if text is None else parse_duration(text)

@@ -1,7 +1,6 @@
 """Output that several commands share."""
 
 import os
-import select
 import sys
 from collections.abc import Sequence
 
@@ -9,6 +8,7 @@ import click
 import msgspec
 
 from rigrun.model.masking import Masker
+from rigrun.process.pipes import write_all
 
 # The secrets given to this command, so that the error boundary can mask them.
 SECRETS = Masker()
@@ -21,15 +21,6 @@ def paint(text: str, colour: str) -> str:
 
 def print_json(value: object) -> None:
     write_all(sys.stdout.fileno(), msgspec.json.encode(value) + b"\n")
-
-
-def write_all(descriptor: int, data: bytes) -> None:
-    view = memoryview(data)
-    while view:
-        try:
-            view = view[os.write(descriptor, view) :]
-        except BlockingIOError:  # Another program made the terminal or pipe non-blocking.
-            select.select([], [descriptor], [])
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

@@ -1,7 +1,6 @@
 """`rigrun run`."""
 
 import os
-import resource
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from msgspec import structs
 from rigrun.cli.attending import Interrupts, attend
 from rigrun.cli.options import config_option, json_option
 from rigrun.cli.printing import SECRETS
+from rigrun.cli.signals import allow_many_files
 from rigrun.engine.local import LocalExecutor
 from rigrun.engine.runs import Request, Run
 from rigrun.model.errors import InputError, Problem
@@ -98,7 +98,7 @@ def command(
         return 0
     for run, executor in runs:
         run.check(executor)
-    _allow_many_files()
+    allow_many_files()
     interrupts = Interrupts()
     passed = True
     for run, executor in runs:
@@ -164,10 +164,3 @@ def _load(files: tuple[Path, ...]) -> list[Plan]:
     if problems:
         raise InputError.of(problems)
     return plans
-
-
-def _allow_many_files() -> None:
-    """Each running job takes several descriptors, and the usual limit is 1024."""
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    soft = max(resource.getrlimit(resource.RLIMIT_NOFILE)[0], min(hard, 65536))
-    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

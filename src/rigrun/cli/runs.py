@@ -58,5 +58,5 @@ def _row(run: RunRecord) -> tuple[str, ...]:
         time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started)),
         "" if run.state == "unknown" else format_duration((run.ended or time.time()) - run.started),
         run.title or run.reason,
-        f"{run.repository} {branch} {commit}",
+        f"{run.repository} {branch} {commit}".strip(),
     )

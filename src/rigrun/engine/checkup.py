@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from rigrun import __version__
 from rigrun.gpus import needs
+from rigrun.gpus.inventory import has_broken_driver
 from rigrun.gpus.pool import Pool
 from rigrun.gpus.status import read_status
 from rigrun.model.errors import RigrunError
@@ -54,9 +55,7 @@ def examine(settings: Settings) -> list[Finding]:
 def _gpus(settings: Settings) -> Results:
     pool = Pool(settings)
     if not pool.gpus:
-        broken = pool.inventory.driver.startswith("NVML failed") and os.path.exists(
-            "/dev/nvidiactl"
-        )
+        broken = has_broken_driver(pool.inventory)
         yield "fail" if broken else "note", f"none: {pool.inventory.driver}"
         return
     yield "note" if pool.is_fake else "ok", f"{needs.summarise(pool.gpus)}; {pool.inventory.driver}"

@@ -13,6 +13,7 @@ from rigrun.gpus.inventory import has_amd_driver
 from rigrun.gpus.leases import Lease
 from rigrun.gpus.pool import LEASE
 from rigrun.model.units import counted
+from rigrun.store.runs import JOB_HOME
 from rigrun.workflow.dialect import Dialect
 from rigrun.workspace.python_layer import Layer
 
@@ -76,6 +77,7 @@ class JobEnvironment:
         self._base["GIT_CONFIG_GLOBAL"] = str(folder.git_config)
         # Without it, git in an empty workspace would find any repository around rigrun's home.
         self._base["GIT_CEILING_DIRECTORIES"] = str(folder.path)
+        self._base[JOB_HOME] = str(folder.private / "home")
         if lease:
             self._base[LEASE] = lease.variables[LEASE]
         self.nothing_declared = Declared({}, self._leased)

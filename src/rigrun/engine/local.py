@@ -62,9 +62,8 @@ class LocalExecutor:
             layer = make_layer(folder.private / "python", inherited, home)
             # Last, so that no card idles while its job is being set up.
             lease = self._lease(spec, keeper, cancel, emit) if spec.need.count else None
-            gpus = lease.gpus if lease else ()
-            leased = [events.LeasedGpu(g.index, g.uuid, g.model, g.vendor == "fake") for g in gpus]
-            emit(events.JobStarted(spec.key, os.uname().nodename, tuple(leased)))
+            leased = tuple(gpu.for_event() for gpu in lease.gpus) if lease else ()
+            emit(events.JobStarted(spec.key, os.uname().nodename, leased))
             watch = JobWatch(cancel, folder.sudo_calls, lambda: self._stray(lease, keeper))
             environment = JobEnvironment(inherited, layer, folder, lease)
             sandbox = HostSandbox(keeper)

@@ -4,6 +4,8 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from rigrun.model.events import LeasedGpu
+
 
 class Gpu(Struct, frozen=True, omit_defaults=True):
     """A card, or a MIG slice of one. Pool records store it."""
@@ -21,6 +23,9 @@ class Gpu(Struct, frozen=True, omit_defaults=True):
     @property
     def label(self) -> str:
         return str(self.index) if self.slice is None else f"{self.index}:{self.slice}"
+
+    def for_event(self) -> LeasedGpu:
+        return LeasedGpu(self.index, self.uuid, self.model, self.vendor == "fake")
 
     def __str__(self) -> str:
         return f"{'fake ' if self.vendor == 'fake' else ''}GPU {self.label}"

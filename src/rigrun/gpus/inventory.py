@@ -11,13 +11,31 @@ def has_amd_driver() -> bool:
     return os.path.exists("/dev/kfd")
 
 
+def _nvidia() -> Inventory:
+    import ctypes
+
+    try:
+        # Asked first, because importing the bindings takes longer than starting two ranks.
+        ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        nothing = FakeInventory("0")
+        nothing.driver = "no NVIDIA driver is installed"
+        return nothing
+    from rigrun.gpus.nvidia import NvidiaInventory
+
+    return NvidiaInventory()
+
+
+def has_broken_driver(inventory: Inventory) -> bool:
+    """Whether there seem to be GPUs, which the driver will not show."""
+    return inventory.driver.startswith("NVML failed") and os.path.exists("/dev/nvidiactl")
+
+
 def find_inventory(settings: Settings) -> Inventory:
     """The fake GPUs if there are any, else the NVIDIA ones, else the AMD ones."""
     if settings.fake_gpus != "":
         return FakeInventory(str(settings.fake_gpus))
-    from rigrun.gpus.nvidia import NvidiaInventory
-
-    nvidia = NvidiaInventory()
+    nvidia = _nvidia()
     if nvidia.gpus or not has_amd_driver():
         return nvidia
     from rigrun.gpus.amd import AmdInventory

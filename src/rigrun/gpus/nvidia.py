@@ -31,8 +31,7 @@ class NvidiaInventory:
             self.driver = f"NVIDIA {_optional(pynvml.nvmlSystemGetDriverVersion) or ''}".strip()
             count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
-            missing = error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
-            self.driver = "no NVIDIA driver is installed" if missing else f"NVML failed: {error}"
+            self.driver = f"NVML failed: {error}"
             return
         cards = _in_pci_order([card for index in range(count) if (card := _open(index))])
         gpus = [gpu for index, card in enumerate(cards) for gpu in self._describe(index, *card)]

@@ -4,17 +4,20 @@ It is a subreaper, so whatever the tree does (setsid, double fork) stays below i
 left" proves that the tree is gone. It holds the tree's lease until then.
 
 Requests, each a tuple:                      Replies:
-    ("start", argv, cwd, env, numbers,           ("started", pid) or ("failed", errno),
-        group, ignored, last) + descriptors      then ("exited", wait status)
+    ("start", serial, argv, cwd, env,            ("started", serial, pid) or
+        numbers, group, ignored, role)           ("failed", serial, errno), and then
+        + descriptors                            ("exited", serial, wait status, stopped)
     ("signal", number, group)
     ("stop", stages)                             ("stopped", survivors)
     ("hurry",)
     ("hold", names) + beacon and folder
     ("own", path)
+    ("keep",) + descriptors
     ("end", stages)                              ("ended", stopped, survivors)
 
-"signal" and "stop" concern the command that was started last. Stages are pairs of a signal and the
-seconds to wait after it; SIGKILL follows the last. "hurry" skips to that.
+"signal" and "stop" concern the command that was started last; for a "peer", "stop" concerns all.
+Stages are pairs of a signal and the seconds to wait after it; SIGKILL follows the last. "hurry"
+skips to that.
 """
 
 from __future__ import annotations
@@ -46,6 +49,8 @@ class Keeper:
         self.grace = grace
         self.orphaned = False
         self.command = 0  # The pid of the command that was started last, until it exits.
+        self.serials: dict[int, int] = {}  # Of the commands that are running, by pid.
+        self.signalled = False  # Whether a stop has begun since the last start.
         self.reaper = 0  # The pid of the subreaper above it, if it has its own, until that exits.
         self.apart = False  # Whether it had one.
         self.last = False  # Whether the tree ends with it.
@@ -92,6 +97,7 @@ class Keeper:
             self.lease = (descriptors[0], descriptors[1], request[1])
         elif kind == "own":
             self.owned.append(request[1])
+        # The descriptors of a "keep" simply stay open.
 
     def next_request(self) -> tuple[tuple[Any, ...], list[int]]:
         try:
@@ -119,18 +125,20 @@ class Keeper:
         return self.parent.fileno() in ready
 
     def start(self, request: tuple[Any, ...], descriptors: list[int]) -> None:
-        argv, cwd, env, numbers, group, ignored, self.last = request
+        serial, argv, cwd, env, numbers, group, ignored, role = request
+        self.last, self.signalled = role == "only", False
         env[markers.VARIABLE.encode()] = self.trees
         arguments = (argv, cwd, env, dict(zip(numbers, descriptors)), group, ignored)
         try:
             # Earlier commands may have left background processes, which must outlive a stop of
             # this one. Only a subreaper of its own can tell its orphans from theirs.
-            self.apart = self.reap()
+            self.apart = role == "step" and self.reap()
             self.command = self.spawn_apart(arguments) if self.apart else spawn.spawn(*arguments)
         except OSError as error:
-            self.tell("failed", error.errno)
+            self.tell("failed", serial, error.errno)
         else:
-            self.tell("started", self.command)
+            self.serials[self.command] = serial
+            self.tell("started", serial, self.command)
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
@@ -185,9 +193,9 @@ class Keeper:
         for pid, status in exited:
             if pid == self.reaper:
                 self.reaper = 0
-            elif pid == self.command:
-                self.command = 0
-                self.tell("exited", status)
+            elif pid in self.serials:
+                self.command = 0 if pid == self.command else self.command
+                self.tell("exited", self.serials.pop(pid), status, self.signalled)
         return alive
 
     def stop(self, stages: Stages) -> list[str]:
@@ -195,11 +203,13 @@ class Keeper:
         for number, seconds in stages:
             if self.is_gone():
                 return []
+            self.signalled = True
             self.signal_all(number)
             if not self.await_exit(seconds):
                 break
         deadline = time.monotonic() + KILL_PATIENCE
         while not self.is_gone():
+            self.signalled = True
             members = self.members()
             killed = [procfs.send(process, signal.SIGKILL) for process in members]
             if members and (not any(killed) or time.monotonic() > deadline):

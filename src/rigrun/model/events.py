@@ -31,18 +31,19 @@ class RunStarted(Stamped, frozen=True, tag="run-started"):
     format: int
     rigrun: str
     run: int
-    number: int
     workflow: str
     title: str
     file: str
     event: str
-    repository: str
-    ref: str
-    commit: str
-    head: str
     user: str
     host: str
     jobs: tuple[PlannedJob, ...]
+    # A launch has no source, and so none of these.
+    number: int = 0
+    repository: str = ""
+    ref: str = ""
+    commit: str = ""
+    head: str = ""
 
 
 class JobQueued(Stamped, frozen=True, tag="job-queued"):

@@ -4,6 +4,7 @@ import os
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from rigrun.model.errors import RigrunError
 
@@ -32,3 +33,11 @@ def capture(
         detail = done.stderr.decode(errors="replace").strip()
         raise RigrunError(f"`{' '.join(argv)}` failed with exit code {done.returncode}: {detail}")
     return done.returncode, os.fsdecode(done.stdout)
+
+
+def become(argv: Sequence[str]) -> NoReturn:
+    """Replace this process by another program."""
+    try:
+        os.execvp(argv[0], list(argv))
+    except OSError as error:
+        raise RigrunError(f"cannot run {argv[0]}: {error.strerror}") from error

@@ -63,7 +63,7 @@ class Foreground:
                 self._descriptors,
                 group=group,
                 ignored=self._ignored,
-                last=True,
+                role="only",
             )
             poller = select.poll()
             poller.register(keeper, select.POLLIN)

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from msgspec import Struct
 
@@ -25,6 +25,7 @@ class Exit(Struct, frozen=True):
     code: int  # As a shell gives it: 128+N for signal N.
     signal: int = 0
     trouble: str = ""  # Why it could not be started, or was lost.
+    stopped: bool = False  # It was still running when a stop began.
 
     def __str__(self) -> str:
         if self.trouble:
@@ -35,21 +36,28 @@ class Exit(Struct, frozen=True):
         return f"killed by {names.get(self.signal, f'signal {self.signal}')}"
 
 
+class Command(Struct):
+    """Filled in as Keeper.receive learns more."""
+
+    program: str
+    pid: int = 0
+    exit: Exit | None = None
+
+
 class Leftovers(Struct, frozen=True):
     stopped: tuple[str, ...] = ()  # Still running when the tree was ended.
     survivors: tuple[str, ...] = ()  # Could not be ended.
 
 
 class Keeper:
-    """One process tree, which runs one command at a time. Use it from one thread."""
+    """One process tree. Use it from one thread."""
 
     def __init__(self, grace: float) -> None:
         self.grace = grace
-        self.exit: Exit | None = None  # Of the last command, once `receive` has learnt it.
+        self.commands: list[Command] = []
         self.stopping = False
         self.leftovers: Leftovers | None = None  # Set once the tree has ended.
         self.survivors: tuple[str, ...] = ()  # Of the last stop.
-        self._program = ""
         marker = markers.new()
         cgroup = _cgroup_for(marker)
         self._socket, theirs = socket.socketpair()
@@ -76,6 +84,11 @@ class Keeper:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def exit(self) -> Exit | None:
+        """Of the command that was started last."""
+        return self.commands[-1].exit
+
     def fileno(self) -> int:
         """Readable when `receive` has something to learn."""
         return self._socket.fileno()
@@ -83,6 +96,11 @@ class Keeper:
     def hold(self, beacon: int, folder: int, names: Sequence[str]) -> None:
         """Keep a beacon lit until the tree is gone, then unlink `names` in `folder`."""
         self._send(("hold", list(names)), [beacon, folder])
+
+    def keep(self, descriptors: Sequence[int]) -> None:
+        """Keep these open until the tree is gone."""
+        for first in range(0, len(descriptors), wire.MAX_DESCRIPTORS):
+            self._send(("keep",), descriptors[first : first + wire.MAX_DESCRIPTORS])
 
     def own(self, path: Path) -> None:
         """Have a folder removed if rigrun dies before it can do that itself."""
@@ -97,28 +115,32 @@ class Keeper:
         *,
         group: int = 0,
         ignored: Sequence[int] = (),
-        last: bool = False,
-    ) -> None:
+        role: Literal["step", "peer", "only"] = "step",
+    ) -> Command:
         """Start a command, with `descriptors` mapping its numbers to ours.
 
-        It gets its own session unless `group` names a process group. With `last`, the tree ends
-        as soon as the command has.
+        It gets its own session unless `group` names a process group. A "step" can be stopped apart
+        from what earlier ones left running. "peer"s run together and are stopped together. The tree
+        ends as soon as an "only" command has.
         """
+        command = Command(argv[0])
+        self.commands.append(command)
+        self.survivors = ()
         if self.leftovers is not None:
-            self.exit = Exit(1, trouble="the job's processes were lost with their keeper")
-            return
-        self.exit, self.survivors, self._program = None, (), argv[0]
+            command.exit = Exit(1, trouble="its processes were lost with their keeper")
         request = (
             "start",
+            len(self.commands) - 1,
             [os.fsencode(argument) for argument in argv],
             os.fsencode(cwd),
             {os.fsencode(name): os.fsencode(value) for name, value in env.items()},
             list(descriptors),
             group,
             [int(number) for number in ignored],
-            last,
+            role,
         )
         self._send(request, list(descriptors.values()))
+        return command
 
     def send_signal(self, number: int, *, group: bool = False) -> None:
         """Signal the command alone, or the process group that it leads."""
@@ -147,11 +169,15 @@ class Keeper:
         except EOFError:
             self._take_over()
             return
-        if kind == "exited":
-            code = os.waitstatus_to_exitcode(values[0])
-            self.exit = Exit(code) if code >= 0 else Exit(128 - code, -code)
+        if kind == "started":
+            self.commands[values[0]].pid = values[1]
+        elif kind == "exited":
+            code = os.waitstatus_to_exitcode(values[1])
+            exit = Exit(code if code >= 0 else 128 - code, max(-code, 0), stopped=values[2])
+            self.commands[values[0]].exit = exit
         elif kind == "failed":
-            self.exit = _start_failure(self._program, values[0])
+            command = self.commands[values[0]]
+            command.exit = _start_failure(command.program, values[1])
         elif kind == "stopped":
             self.stopping, self.survivors = False, tuple(values[0])
         elif kind == "ended":
@@ -182,7 +208,8 @@ class Keeper:
         survivors = tuple(str(process) for process in self.tree.kill(_KILL_PATIENCE))
         self.stopping, self.leftovers = False, Leftovers(survivors=survivors)
         trouble = f"its keeper (pid {self._process.pid}) was killed, so its processes were ended"
-        self.exit = self.exit or Exit(128 + signal.SIGKILL, trouble=trouble)
+        for command in self.commands:
+            command.exit = command.exit or Exit(128 + signal.SIGKILL, trouble=trouble)
 
 
 def _start_failure(program: str, number: int) -> Exit:

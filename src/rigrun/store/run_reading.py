@@ -68,13 +68,21 @@ class EventReader:
         return event
 
 
-def last_lines(path: Path, count: int, width: int = 400) -> list[str]:
-    """The end of a log as a terminal would have left it, in bounded memory."""
+def last_lines(path: Path, count: int) -> list[str]:
+    """The end of a log, in bounded memory."""
     try:
         with open(path, "rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - 65536))
-            text = file.read(65536).decode(errors="replace")
+            return lines_at_end(file.read(65536), count)
     except OSError:
         return []
+
+
+def lines_at_end(output: bytes, count: int, width: int = 400) -> list[str]:
+    """As a terminal would have left them."""
+    text = output.decode(errors="replace")
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.rstrip().split("\n") if text]
-    return [line if len(line) <= width else "..." + line[-width:] for line in lines[-count:]]
+    return [
+        line if len(line) <= width else f"{line[: width // 2]} ... {line[-width // 2 :]}"
+        for line in lines[-count:]
+    ]

@@ -19,9 +19,13 @@ from rigrun.model.errors import InputError, RigrunError
 from rigrun.model.events import Event, JobEnded, Output
 from rigrun.model.units import format_size
 from rigrun.process import beacons
+from rigrun.process.pipes import write_all
 
 CANCEL = b"c"
 FORCE = b"f"
+# In a job, where commands record their own runs. It goes with the job, since they could not mask
+# the job's secrets.
+JOB_HOME = "RIGRUN_JOB_HOME"
 
 
 class RunFolder:
@@ -107,14 +111,12 @@ class RunWriter:
     def write(self, event: Event | Output) -> None:
         try:
             if isinstance(event, Output):
-                _write_all(self._log(event.key, event.step), event.data)
+                write_all(self._log(event.key, event.step), event.data)
                 return
             if isinstance(event, JobEnded) and event.key in self._logs:
                 os.close(self._logs.pop(event.key)[1])
             # After a failed write, the file may end in the middle of a line.
-            _write_all(
-                self._events, b"\n" * bool(self.failure) + msgspec.json.encode(event) + b"\n"
-            )
+            write_all(self._events, b"\n" * bool(self.failure) + msgspec.json.encode(event) + b"\n")
         except OSError as error:
             self.failure = self.failure or RigrunError(
                 f"cannot record the run in {self.folder.path}: {error.strerror}",
@@ -139,9 +141,3 @@ class RunWriter:
 
 def _open_to_append(path: Path) -> int:
     return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
-
-
-def _write_all(descriptor: int, data: bytes) -> None:
-    written = os.write(descriptor, data)
-    while written < len(data):
-        written += os.write(descriptor, data[written:])

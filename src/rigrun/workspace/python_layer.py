@@ -3,13 +3,14 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
 from rigrun.model.errors import RigrunError
 from rigrun.process.commands import capture
+from rigrun.workspace.python.active import candidates, search_path
 from rigrun.workspace.python.environments import name_for_uv, tool_variables, write_environment
 from rigrun.workspace.python.interpreters import Interpreter, describe
 from rigrun.workspace.python.kits import CHOSEN_PYTHON
@@ -40,7 +41,7 @@ def make_layer(folder: Path, environ: Mapping[str, str], home: Path) -> Layer:
         f"{folder}/kit/scripts",
     ]
     base_programs = os.path.dirname(base.executable)
-    if base_programs not in _search_path(environ):
+    if base_programs not in search_path(environ):
         path.append(base_programs)
     unset = [name for name in environ if _POINTS_AT_USER.fullmatch(name)]
     env = tool_variables(folder / "tools")
@@ -53,43 +54,13 @@ def make_layer(folder: Path, environ: Mapping[str, str], home: Path) -> Layer:
 
 def active_python(environ: Mapping[str, str], home: Path) -> Interpreter:
     """The interpreter of the environment that rigrun was started in."""
-    for executable in _candidates(environ):
+    for executable in candidates(environ):
         if found := describe(executable, environ, home, _ask, contents=True):
             return found
     raise RigrunError(
         f"no Python on PATH can be started, and neither can {sys.executable}",
         "Check that `python3 -c pass` works in this shell.",
     )
-
-
-def _candidates(environ: Mapping[str, str]) -> Iterator[str]:
-    activated = bool(environ.get("VIRTUAL_ENV") or environ.get("CONDA_PREFIX"))
-    for folder in _search_path(environ):
-        for name in ("python3", "python"):
-            executable = f"{folder}/{name}"
-            if not os.access(executable, os.X_OK):
-                continue
-            # Putting an environment first on PATH activates it too; a job's layer does so.
-            activated = activated or os.path.exists(f"{os.path.dirname(folder)}/pyvenv.cfg")
-            if not activated and _installed_in_a_project():
-                yield sys.executable
-            yield executable
-    yield sys.executable
-
-
-def _installed_in_a_project() -> bool:
-    """Whether rigrun is in a virtual environment that was not made just to hold it."""
-    prefix = Path(sys.prefix)
-    for_a_tool = (
-        (prefix / "pipx_metadata.json").exists()
-        or (prefix / "uv-receipt.toml").exists()
-        or any(re.fullmatch(r"(archive|environments|builds)-v\d+", part) for part in prefix.parts)
-    )
-    return sys.prefix != sys.base_prefix and not for_a_tool
-
-
-def _search_path(environ: Mapping[str, str]) -> list[str]:
-    return [os.path.abspath(folder) for folder in environ.get("PATH", "").split(":") if folder]
 
 
 def _ask(argv: Sequence[str], env: Mapping[str, str]) -> tuple[int, str]:

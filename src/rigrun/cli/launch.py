@@ -1,0 +1,171 @@
+"""`rigrun launch`."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rigrun.cli.launch_flags import FLAGS, LOG_FOLDERS, REFUSED, Given, key_of, spellings
+from rigrun.cli.options import (
+    card_options,
+    config_option,
+    json_option,
+    need_from,
+    seconds_from,
+    settings_here,
+)
+from rigrun.cli.printing import print_json
+from rigrun.cli.signals import allow_many_files, on_stop_signals
+from rigrun.launching.console import Console
+from rigrun.launching.launch import run_launch
+from rigrun.launching.orders import Orders
+from rigrun.launching.request import Request
+from rigrun.launching.slurm import srun_command
+from rigrun.launching.topology import allocation_for
+from rigrun.model.errors import InputError
+from rigrun.process.commands import become
+from rigrun.process.pipes import write_all
+
+_REPORT_SIGNALS = (signal.SIGUSR1, signal.SIGQUIT)
+
+
+class _Option(click.Option):
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        """One spelling is enough."""
+        record = super().get_help_record(ctx)
+        shown: dict[str, str] = {}
+        for name in sorted(self.opts, key=lambda name: name.startswith("--")):
+            shown.setdefault(name.replace("_", "-"), name)
+        names = ", ".join(shown.values())
+        return record and (names + " X" * (not self.is_flag), self.help or "")
+
+
+class _Launch(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            _refuse_by_name(error.option_name)
+            raise
+
+
+def _refuse_by_name(flag: str, where: str = "") -> None:
+    for names, reason in REFUSED.items():
+        if flag in spellings(names):
+            raise InputError(f"{flag}{where} is not supported: {reason}")
+
+
+def _foreign_options() -> list[click.Parameter]:
+    options: list[click.Parameter] = []
+    for flag in FLAGS:
+        key = key_of(flag.names)
+        variable = f"PET_{key.upper()}" if flag.owner in ("", "torch") else None
+        kind: dict[str, Any] = {"is_flag": True} if flag.type is bool else {"type": flag.type}
+        options.append(
+            _Option([key, *spellings(flag.names)], envvar=variable, help=flag.help, **kind)
+        )
+    helps = (
+        "torchrun's log folder.",
+        "Paddle's log folder; torchrun's beside another of its flags.",
+    )
+    for (name, key), help, variable in zip(
+        LOG_FOLDERS.items(), helps, ("PET_LOG_DIR", None), strict=True
+    ):
+        options.append(_Option([key, name], envvar=variable, help=help))
+    return options
+
+
+@click.command("launch", cls=_Launch, context_settings={"allow_interspersed_args": False})
+@click.option("--cpu", is_flag=True, help="Lease no GPUs.")
+@click.option("--timeout", metavar="TIME", help="After this long, show the stacks and stop.")
+@click.option("--stall", metavar="TIME", help="The same, after this long without output.")
+@card_options
+@json_option
+@config_option
+@click.argument("argv", metavar="SCRIPT [ARG]...", nargs=-1, required=True, type=click.UNPROCESSED)
+def command(argv: tuple[str, ...], as_json: bool, config: Path | None, **flags: Any) -> int:
+    """Start and supervise the ranks of a distributed job.
+
+    It takes the flags of torchrun and of OneFlow's and Paddle's launchers. SIGUSR1 or Ctrl-\\ shows
+    where every rank is.
+    """
+    given = Given(flags)
+    request = _request(argv, given)
+    allocation = allocation_for(request.nodes, os.environ)
+    if allocation and allocation.index is None and allocation.launchers > 1:
+        sized = given["nproc_per_node"] or request.selected_gpus or not allocation.ranks_each
+        size = [] if sized else ["-n", str(allocation.ranks_each)]
+        own = sys.argv[sys.argv.index("launch") + 1 :]
+        become([*srun_command(allocation), sys.executable, "-m", "rigrun", "launch", *size, *own])
+    orders = Orders()
+    _handle_signals(orders, given["signals_to_handle"] or "")
+    allow_many_files()
+
+    def write(number: int, data: bytes) -> None:
+        try:
+            write_all(2 if as_json else number, data)
+        except OSError:
+            orders.stop("the closing of its output", exit_code=128 + signal.SIGPIPE)
+
+    console = Console(write, {number for number in (1, 2) if os.isatty(2 if as_json else number)})
+    if given["print_config"] and given["print_config"].lower() not in ("false", "0"):
+        console.say(str(given))
+    result = run_launch(
+        request, settings_here(config), os.environ, console, orders, quiet=given.is_quiet()
+    )
+    if result.report:
+        console.say(f"rigrun: {result.report}")
+    if as_json:
+        print_json(result)
+    return result.exit_code
+
+
+command.params[:0] = _foreign_options()
+
+
+def _request(argv: tuple[str, ...], given: Given) -> Request:
+    for name, value in os.environ.items():
+        if name.startswith("PET_") and value not in ("", "0"):
+            _refuse_by_name(f"--{name[4:].lower()}", f" (from {name})")
+    if given["module"] and given["no_python"]:
+        raise InputError("-m and --no-python cannot be combined")
+    grace = given["shutdown_timeout"]
+    return Request(
+        program=argv[0],
+        arguments=argv[1:],
+        kind="module" if given["module"] else "executable" if given["no_python"] else "script",
+        size=given.size(),
+        cpu=bool(given["cpu"]),
+        selected_gpus=given.selected_gpus(),
+        gpus=need_from(0, given["memory"], given["model"] or "", given["capability"] or ""),
+        wait=seconds_from(given["wait"]),
+        nodes=given.nodes(),
+        logs=given.logs(os.environ),
+        max_restarts=given["max_restarts"] or 0,
+        timeout=seconds_from(given["timeout"]),
+        stall=seconds_from(given["stall"]),
+        grace=seconds_from(os.environ.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT"))
+        if grace is None
+        else grace,
+        role=given["role"] or "default",
+        run_id=given["rdzv_id"] or given["job_id"] or "",
+        without_proxies="paddle" in given.owners,
+    )
+
+
+def _handle_signals(orders: Orders, names: str) -> None:
+    stopping = []
+    for name in filter(None, map(str.strip, names.split(","))):
+        if name not in signal.Signals.__members__ or name in ("SIGKILL", "SIGSTOP"):
+            raise InputError(f"--signals-to-handle: '{name}' is not a signal that can be handled")
+        stopping.append(signal.Signals[name])
+    for number in _REPORT_SIGNALS:
+        signal.signal(number, lambda *_: orders.ask_for_report())
+
+    def stop(number: int, reason: str, force: bool) -> None:
+        orders.stop(reason, signal=number, exit_code=128 + number, force=force)
+
+    on_stop_signals(stop, stopping)

@@ -1,0 +1,87 @@
+"""Runs first in each Python below a launch, which finds it through PYTHONPATH.
+
+It has the process dump its stacks on a signal, from a C handler that needs no GIL. It tells the
+launcher when a rank begins to exit, and it tells JAX about the launch. Then it steps aside for the
+environment's own sitecustomize. It may meet any Python 3, and must never break one.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_JAX_CLUSTERS = "jax._src.clusters."
+
+
+def _listen_for_the_launcher() -> None:
+    import atexit
+    import faulthandler
+    import time
+
+    number, _, path = os.environ["RIGRUN_STACKS"].partition(":")
+    pipe = os.open(path, os.O_WRONLY)
+    identity = os.fstat(pipe)
+    faulthandler.register(int(number), pipe)
+    if not faulthandler.is_enabled():
+        faulthandler.enable()  # A segfault then says where it happened.
+
+    def note(kind: str) -> None:
+        # A rank leads its own session. The program may have closed the pipe, and reused its number.
+        try:
+            if os.getsid(0) == os.getpid() and os.path.samestat(os.fstat(pipe), identity):
+                os.write(pipe, ("\0" + kind + " " + repr(time.monotonic()) + "\n").encode())
+        except OSError:
+            return
+
+    def note_exception(kind: "type[BaseException]", error: BaseException, trace: object) -> None:
+        note("raised")
+        show_exception(kind, error, error.__traceback__)
+
+    show_exception, sys.excepthook = sys.excepthook, note_exception
+    atexit.register(note, "exiting")
+
+
+class _JaxWatcher:
+    """JAX has no variables for a process's number and count, but any ClusterEnv may tell it."""
+
+    done = False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if self.done or not name.startswith(_JAX_CLUSTERS):
+            return
+        base = getattr(sys.modules.get(_JAX_CLUSTERS + "cluster"), "ClusterEnv", None)
+        if base is None:
+            return
+        self.done = True
+        # Subclassing registers it. Being the first, it is asked before Slurm's and the clouds'.
+        answers: "dict[str, Callable[..., object]]" = {
+            "is_env_present": lambda: "JAX_COORDINATOR_ADDRESS" in os.environ,
+            "get_coordinator_address": lambda *_, **__: os.environ["JAX_COORDINATOR_ADDRESS"],
+            "get_process_count": lambda: int(os.environ["WORLD_SIZE"]),
+            "get_process_id": lambda: int(os.environ["RANK"]),
+        }
+        members = {key: staticmethod(answer) for key, answer in answers.items()}
+        type("RigrunCluster", (base,), dict(members, name="rigrun"))
+
+
+def _step_aside() -> None:
+    here = os.path.dirname(__file__)
+    sys.path[:] = [folder for folder in sys.path if folder != here]
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)  # The import that runs us expects an entry.
+
+
+try:
+    sys.meta_path.insert(0, _JaxWatcher())
+    _listen_for_the_launcher()
+except (KeyError, OSError, RuntimeError, ValueError):
+    pass  # The launcher is gone, or this process has become another user.
+_step_aside()

@@ -1,0 +1,155 @@
+"""Supervises one set of ranks, from their start until nothing of them is left."""
+
+import math
+import signal
+import time
+from collections.abc import Callable, Sequence
+
+from msgspec import Struct
+
+from rigrun.gpus.strays import LOOK_EVERY
+from rigrun.launching import stacks
+from rigrun.launching.console import Console
+from rigrun.launching.hangs import RankStacks, explain_hang
+from rigrun.launching.orders import Orders
+from rigrun.launching.outcome import (
+    LaunchResult,
+    blames_a_peer,
+    explain_failure,
+    is_tired_of_waiting,
+)
+from rigrun.launching.ranks import Rank
+from rigrun.model.units import format_duration
+from rigrun.process.keeper import Keeper
+from rigrun.process.pipes import Pipes
+
+_CULPRIT_PATIENCE = 3.0
+_PROMPT_DELAY = 0.1
+
+
+class Limits(Struct, frozen=True):
+    timeout: float
+    deadline: float
+    stall: float
+    find_stray: Callable[[], str] | None
+    other_nodes: bool
+
+
+class Attempt:
+    def __init__(
+        self, keeper: Keeper, pipes: Pipes, console: Console, orders: Orders, limits: Limits
+    ) -> None:
+        self.may_restart = False
+        self._keeper = keeper
+        self._pipes = pipes
+        self._console = console
+        self._orders = orders
+        self._limits = limits
+        self._ranks: Sequence[Rank] = ()
+        self._prompts_due = math.inf
+        self._next_look = time.monotonic() + LOOK_EVERY if limits.find_stray else math.inf
+
+    def supervise(self, ranks: Sequence[Rank]) -> LaunchResult:
+        self._ranks = ranks
+        code, report = self._await_trouble()
+        stopped_at = time.monotonic()
+        self._stop()
+        self._pipes.close()
+        self._console.show_everything()
+        results = tuple(rank.result(stopped_at) for rank in ranks)
+        failed = [pair for pair in zip(ranks, results, strict=True) if pair[1].state == "failed"]
+        if code or not failed:
+            return LaunchResult(code, results, None, report)
+        # A rank that only reports the loss of a peer is a witness, however quickly it exited.
+        _, first = min(
+            failed, key=lambda pair: (blames_a_peer(pair[1].last_lines), pair[0].ending_since)
+        )
+        self.may_restart = True
+        report = "\n\n".join(filter(None, (explain_failure(first, results), report)))
+        return LaunchResult(first.exit_code, results, first.rank, report)
+
+    def _await_trouble(self) -> tuple[int, str]:
+        """An exit code and a report if the launch as a whole is to be stopped, else 0."""
+        limits, orders = self._limits, self._orders
+        while not any(rank.has_failed for rank in self._ranks):
+            now = time.monotonic()
+            stall_at = max(rank.last_output for rank in self._ranks) + limits.stall
+            if orders.stop_reason:
+                return orders.exit_code, f"stopped by {orders.stop_reason}"
+            if not any(rank.is_running for rank in self._ranks):
+                return 0, ""
+            if orders.take_report_request():
+                self._console.say(f"rigrun: where the ranks are now\n\n{self._stacks()}\n")
+            elif now >= limits.deadline:
+                return 1, f"timed out after {format_duration(limits.timeout)}\n\n{self._stacks()}"
+            elif now >= stall_at:
+                self.may_restart = True
+                return 1, f"no output for {format_duration(limits.stall)}\n\n{self._stacks()}"
+            elif now >= self._next_look and limits.find_stray:
+                if stray := limits.find_stray():
+                    return 1, stray
+                self._next_look = time.monotonic() + LOOK_EVERY
+            else:
+                self._pump(min(limits.deadline, stall_at, self._next_look))
+        return 0, self._await_culprit()
+
+    def _await_culprit(self) -> str:
+        """The first rank to exit may only be a witness. Returns the stacks, if they tell more."""
+        self._pipes.drain()
+        deadline = time.monotonic() + _CULPRIT_PATIENCE
+        while time.monotonic() < deadline and not self._orders.stop_reason:
+            failed = [rank for rank in self._ranks if rank.has_failed]
+            running = [rank for rank in self._ranks if rank.is_running]
+            culprits = [rank.ending_since for rank in failed if not blames_a_peer(rank.last_lines)]
+            if not any(rank.ending_since < min(culprits, default=math.inf) for rank in running):
+                if culprits or not running:
+                    return ""
+                if any(is_tired_of_waiting(rank.last_lines) for rank in failed):
+                    return self._stacks(gave_up=failed)
+                # A peer that died without a word has closed its sockets, and is about to be reaped.
+                deadline = min(deadline, failed[0].exited_at + 0.25)
+            self._pump(deadline)
+            self._pipes.drain()
+        return ""
+
+    def _stacks(self, gave_up: Sequence[Rank] = ()) -> str:
+        while any(rank.is_running and not rank.command.pid for rank in self._ranks):
+            self._pump(math.inf)
+        running = [rank for rank in self._ranks if rank.is_running]
+        found = stacks.collect([(rank.command.pid, rank.channel) for rank in running], self._pump)
+        by_rank = dict(zip(running, found, strict=True))
+        self._console.show_everything()
+        ranks = [
+            RankStacks(
+                rank.rank, by_rank.get(rank, ()), "" if rank in by_rank else str(rank.command.exit)
+            )
+            for rank in self._ranks
+            if rank not in gave_up
+        ]
+        return explain_hang(ranks, other_nodes=self._limits.other_nodes, awaited=bool(gave_up))
+
+    def _stop(self) -> None:
+        orders, keeper = self._orders, self._keeper
+        keeper.stop(signal.SIGKILL if orders.forced else orders.signal or signal.SIGTERM)
+        while keeper.stopping:
+            self._pump(math.inf)
+            if orders.forced:
+                keeper.hurry()
+
+    def _pump(self, deadline: float) -> None:
+        watched = [self._keeper.fileno()] if self._keeper.leftovers is None else []
+        ready = self._pipes.pump(
+            [*watched, *self._orders.descriptors()], min(deadline, self._prompts_due)
+        )
+        now = time.monotonic()
+        if ready.intersection(watched):
+            self._keeper.receive()
+            for rank in self._ranks:
+                if not rank.is_running:
+                    rank.exited_at = min(rank.exited_at, now)
+        if ready.difference(watched):
+            self._orders.listen()
+        if now >= self._prompts_due:
+            self._console.show_prompts()
+        waiting = self._console.has_prompts
+        self._prompts_due = min(self._prompts_due, now + _PROMPT_DELAY) if waiting else math.inf

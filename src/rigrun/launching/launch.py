@@ -1,0 +1,181 @@
+"""One launch on this node: checks it, takes its GPUs and ports, and runs its attempts."""
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import structs
+
+from rigrun.gpus import masks
+from rigrun.gpus.inventory import has_amd_driver
+from rigrun.gpus.leases import Lease, WaitCancelled, acquire
+from rigrun.gpus.pool import Pool
+from rigrun.gpus.strays import find_stray
+from rigrun.launching.attempt import Attempt, Limits
+from rigrun.launching.console import Console
+from rigrun.launching.environment import own_variables, rank_command, shared_variables
+from rigrun.launching.journal import Journal
+from rigrun.launching.log_files import LogLayout
+from rigrun.launching.orders import Orders
+from rigrun.launching.outcome import LaunchResult
+from rigrun.launching.ports import Ports
+from rigrun.launching.ranks import Rank
+from rigrun.launching.request import Request
+from rigrun.launching.sizing import find_size
+from rigrun.launching.topology import allocation_for, arrange, join
+from rigrun.model.settings import Settings
+from rigrun.model.units import counted
+from rigrun.process.keeper import Keeper
+from rigrun.process.pipes import Pipes
+from rigrun.store.runs import JOB_HOME
+
+
+def run_launch(
+    request: Request,
+    settings: Settings,
+    environ: Mapping[str, str],
+    console: Console,
+    orders: Orders,
+    *,
+    quiet: bool = False,
+) -> LaunchResult:
+    """Raises InputError before any rank starts. Nothing is left running when it returns."""
+    with contextlib.ExitStack() as stack:
+        launch = _Launch(request, settings, environ, console, orders, stack)
+        try:
+            launch.take_gpus()
+        except WaitCancelled:
+            return LaunchResult(orders.exit_code, (), None, f"stopped by {orders.stop_reason}", 0)
+        return launch.run(quiet)
+
+
+class _Launch:
+    def __init__(
+        self,
+        request: Request,
+        settings: Settings,
+        environ: Mapping[str, str],
+        console: Console,
+        orders: Orders,
+        stack: contextlib.ExitStack,
+    ) -> None:
+        self.request = request
+        self.settings = settings
+        self.environ = environ
+        self.console = console
+        self.orders = orders
+        self.stack = stack
+        self.lease: Lease | None = None
+        self.argv = rank_command(request, environ)
+        # First, since it takes a while to start, and does so while the rest is worked out.
+        self.keeper = Keeper(settings.stop_grace if request.grace is None else request.grace)
+        stack.callback(self._end_tree)
+        allocation = allocation_for(request.nodes, environ)
+        self.pool = None if request.cpu or request.size == "cpu" else Pool(settings, environ)
+        self.size = find_size(request, self.pool, allocation, environ)
+        with contextlib.closing(Ports()) as ports:
+            self.topology = arrange(request.nodes, self.size.ranks, allocation, environ, ports)
+            self.keeper.keep([claim.fileno() for claim in ports.claims])
+        self.run_id = request.run_id or ("none" if self.topology.nodes > 1 else os.urandom(8).hex())
+        self.layout = LogLayout(request.logs, self.run_id, request.role)
+        self.title = " ".join(["launch", f"-n {self.size.ranks}", request.program])
+
+    def tell(self, message: str) -> None:
+        self.console.say(f"rigrun: {message}")
+
+    def take_gpus(self) -> None:
+        if self.pool and self.size.need.count:
+            self.lease = acquire(
+                self.pool,
+                self.size.need,
+                self.keeper.tree,
+                " ".join([self.title, *self.request.arguments]),
+                timeout=self.request.wait,
+                cancel=self.orders.cancel,
+                on_wait=self.tell,
+            )
+            self.lease.hand_to(self.keeper)
+
+    def _end_tree(self) -> None:
+        if survivors := self.keeper.close().survivors:
+            self.tell(f"could not end {', '.join(survivors)}")
+        elif self.lease:
+            self.lease.release()  # The keeper has done so, unless it was killed.
+
+    def run(self, quiet: bool) -> LaunchResult:
+        request, topology = self.request, self.topology
+        home = Path(self.environ.get(JOB_HOME) or self.settings.home_path)
+        journal = Journal(home, self.settings.run.min_free_disk, self.tell)
+        self.stack.callback(journal.close)
+        self.orders.beacon = journal.writer.beacon if journal.writer else None
+        ranks = [topology.rank(local) for local in range(topology.local_size)]
+        journal.begin(self.title, request.program, ranks, self.lease.gpus if self.lease else ())
+        if not quiet:
+            self.tell(self._introduction())
+        limits = self._limits()
+        for number in range(request.max_restarts + 1):
+            result, may_restart = self._attempt(number, limits, journal)
+            journal.end_attempt(number, result)
+            lost = self.keeper.leftovers is not None or self.keeper.survivors
+            if not may_restart or number == request.max_restarts or self.orders.stop_reason or lost:
+                break
+            self.tell(f"{result.report}\nrigrun: restart {number + 1} of {request.max_restarts}")
+        if self.keeper.survivors and not result.exit_code:
+            result = structs.replace(result, exit_code=1, report="a process could not be ended")
+        journal.end(result, cancelled=bool(self.orders.stop_reason))
+        report = result.report
+        if report and journal.writer and JOB_HOME not in self.environ:
+            report += f"\nAll output: rigrun logs {journal.id}"
+        return structs.replace(result, report=report, attempts=number + 1)
+
+    def _introduction(self) -> str:
+        topology = self.topology
+        why = f" ({self.size.why_cpu})" if self.size.why_cpu else ""
+        place = self.lease.describe() if self.lease else f"the CPU{why}"
+        text = f"{counted(topology.local_size, 'rank')} on {place}"
+        if topology.nodes > 1:
+            master = join(topology.master_address, topology.master_port)
+            text += f"; node {topology.node} of {topology.nodes}, with the master at {master}"
+        return text + (f"; logs in {self.layout.folder}" if self.layout.folder else "")
+
+    def _limits(self) -> Limits:
+        def stray() -> str:
+            # A launch on the CPU loads the driver only once it has run for a while.
+            self.pool = self.pool or Pool(self.settings, {})
+            return find_stray(
+                self.pool.inventory, self.lease.gpus if self.lease else (), self.keeper.tree
+            )
+
+        timeout = self.request.timeout or math.inf
+        watched = not self.pool or bool(self.pool.gpus and not self.pool.is_fake)
+        return Limits(
+            timeout=timeout,
+            deadline=time.monotonic() + timeout,
+            stall=self.request.stall or math.inf,
+            find_stray=stray if watched else None,
+            other_nodes=self.topology.nodes > 1,
+        )
+
+    def _attempt(self, number: int, limits: Limits, journal: Journal) -> tuple[LaunchResult, bool]:
+        topology, lease = self.topology, self.lease
+        real_gpus = bool(lease and not lease.pool.is_fake)
+        has_device = bool(lease or self.request.selected_gpus)
+        env = shared_variables(self.request, topology, self.environ, real_gpus=real_gpus)
+        env |= lease.variables if lease else masks.variables((), amd=has_amd_driver())
+        env |= {"TORCHELASTIC_RUN_ID": self.run_id, "TORCHELASTIC_RESTART_COUNT": str(number)}
+        with contextlib.ExitStack() as stack:
+            pipes = stack.enter_context(contextlib.closing(Pipes()))
+            ranks = []
+            for local in range(topology.local_size):
+                logs = self.layout.prepare(number, local, topology.rank(local))
+                record = journal.begin_attempt(topology.rank(local), number)
+                rank = Rank(topology.rank(local), logs, self.console, record)
+                own = own_variables(topology, local, has_device=has_device, real_gpus=real_gpus)
+                rank.start(self.keeper, pipes, self.argv, env | own)
+                stack.callback(rank.channel.close)
+                ranks.append(rank)
+            attempt = Attempt(self.keeper, pipes, self.console, self.orders, limits)
+            return attempt.supervise(ranks), attempt.may_restart

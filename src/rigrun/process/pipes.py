@@ -1,0 +1,97 @@
+"""Reads children's output as it comes, a bounded piece at a time."""
+
+import fcntl
+import os
+import select
+import time
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
+
+_CHUNK = 1 << 18
+_USUAL_SIZE = 1 << 16
+
+Sink: TypeAlias = Callable[[bytes], None]  # An empty chunk means the end of the stream.
+
+
+class Pipes:
+    def __init__(self) -> None:
+        self._sinks: dict[int, Sink] = {}
+
+    def open(self, sink: Sink) -> tuple[int, int]:
+        """The end that is read here, and the end that the caller passes on and closes."""
+        read, write = os.pipe()
+        os.set_blocking(read, False)
+        self._sinks[read] = sink
+        return read, write
+
+    def pump(self, others: Iterable[int], deadline: float) -> set[int]:
+        """Wait for output, and pass it on. Returns those of `others` that are readable."""
+        poller = select.poll()
+        for descriptor in (*others, *self._sinks):
+            poller.register(descriptor, select.POLLIN)
+        seconds = min(max(deadline - time.monotonic(), 0), 3600)
+        ready = {descriptor for descriptor, _ in poller.poll(seconds * 1000)}
+        ours = ready & self._sinks.keys()
+        for descriptor in ours:
+            self._read(descriptor)
+        return ready - ours
+
+    def drain(self) -> None:
+        for descriptor in list(self._sinks):
+            self._drain(descriptor)
+
+    def await_end(self, descriptors: Iterable[int], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        for descriptor in descriptors:
+            poller = select.poll()
+            poller.register(descriptor, select.POLLIN)
+            while descriptor in self._sinks:
+                self._drain(descriptor)
+                left = deadline - time.monotonic()
+                if descriptor in self._sinks and (left <= 0 or not poller.poll(left * 1000)):
+                    break
+
+    def close(self) -> None:
+        """Pass on what has been written, and end every stream, whoever still has it open."""
+        self.drain()
+        while self._sinks:
+            descriptor, sink = self._sinks.popitem()
+            os.close(descriptor)
+            sink(b"")
+
+    def _drain(self, descriptor: int) -> None:
+        """Read what is in a pipe now, but not all that a background process goes on to write."""
+        left = fcntl.fcntl(descriptor, fcntl.F_GETPIPE_SZ) + 1
+        while left > 0 and (size := self._read(descriptor)):
+            left -= size
+
+    def _read(self, descriptor: int) -> int:
+        try:
+            chunk = os.read(descriptor, _CHUNK)
+        except BlockingIOError:
+            return 0
+        sink = self._sinks[descriptor]
+        if not chunk:
+            os.close(descriptor)
+            del self._sinks[descriptor]
+        elif len(chunk) == _USUAL_SIZE:
+            _widen(descriptor)
+        sink(chunk)
+        return len(chunk)
+
+
+def _widen(pipe: int) -> None:
+    """A command that fills its pipe gets a larger one, and so fewer, larger chunks."""
+    try:
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _CHUNK)
+    except OSError:
+        return  # The user's quota of pipe memory is used up.
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        try:
+            view = view[os.write(descriptor, view) :]
+        except BlockingIOError:  # Another program made the terminal or pipe non-blocking.
+            select.select([], [descriptor], [])
