@@ -16,7 +16,7 @@ __all__ = [
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rigrun.gpus.api import Lease, lease
-    from rigrun.gpus.leases import WaitTimeout
+    from rigrun.gpus.waiting import WaitTimeout
     from rigrun.launching.api import LaunchFailed, launch
     from rigrun.launching.outcome import LaunchResult, RankResult
     from rigrun.model.errors import RigrunError as Error
@@ -28,7 +28,7 @@ else:
         "RankResult": ("rigrun.launching.outcome", "RankResult"),
         "launch": ("rigrun.launching.api", "launch"),
         "Lease": ("rigrun.gpus.api", "Lease"),
-        "WaitTimeout": ("rigrun.gpus.leases", "WaitTimeout"),
+        "WaitTimeout": ("rigrun.gpus.waiting", "WaitTimeout"),
         "lease": ("rigrun.gpus.api", "lease"),
     }
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -155,3 +156,36 @@ def test_an_interactive_shell_can_be_the_command(project):
         terminal.expect("Stopped")
         terminal.type("kill -9 %1; wait; exit 5\nexit 5\n")
         assert terminal.process.wait(60) == 5
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_a_signal_arrives_once_however_it_is_sent(project, send):
+    project.write("count.py", COUNT_INTERRUPTS)
+    client = project.start("gpu", "run", "python", "count.py", stdin=subprocess.PIPE)
+    client.wait_to_print("ready")
+    send(client.pid, signal.SIGINT)
+    client.wait_to_print("interrupted")
+    project.rigrun("gpu", "status")  # Time enough for an echo of the signal to arrive.
+    client.process.communicate(b"it\n")
+    assert "got it after 1" in client.text
+
+
+def test_a_command_that_suspends_itself_gives_the_prompt_back(project):
+    with Terminal(project, ["bash", "--norc"]) as terminal:
+        terminal.type("rigrun gpu run sh -c 'kill -TSTP $$; echo went $((2 + 3))'\n")
+        terminal.expect("Stopped")
+        terminal.type("fg\n")
+        terminal.expect("went 5")
+
+
+def test_the_run_limit_holds_while_suspended(project):
+    holder = Holder(project, "-n2", "--timeout=2").holding()
+    os.killpg(holder.client.pid, signal.SIGSTOP)
+    assert Holder(project).mask == "0"
+    os.killpg(holder.client.pid, signal.SIGCONT)
+    assert "ran past its limit" in holder.client.wait().err
+
+
+def test_the_reader_sees_the_command_close_its_output(project):
+    script = "exec >&-; until [ -e seen ]; do sleep 0.02; done"
+    assert shell(project, f"rigrun gpu run sh -c '{script}' | (cat; touch seen)").code == 0

@@ -38,6 +38,10 @@ HOLDERS = {
 }
 
 
+def _is_keeper(process, client):
+    return process.parent == client and b"guest.keeper" in procfs.read(process.pid, "cmdline")
+
+
 class Chaos:
     def __init__(self, project, seed, **options):
         self.project = project
@@ -102,7 +106,7 @@ class Chaos:
         if client.poll() is not None:
             return
         family = procfs.descendants(client.pid)
-        chosen = [p for p in family if p.parent == client.pid and "keeper" in victims]
+        chosen = [p for p in family if "keeper" in victims and _is_keeper(p, client.pid)]
         chosen += [procfs.find(client.pid)] if "client" in victims else []
         for number in (signal.SIGSTOP, signal.SIGKILL):
             for process in filter(None, chosen):

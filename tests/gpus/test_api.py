@@ -50,6 +50,8 @@ def test_the_block_has_the_mask_and_gives_everything_back(project):
         ("2, wait='10ms'", "WaitTimeout"),
         ("3", "InputError"),
         ("0", "InputError"),
+        ("True", "InputError"),
+        ("memory=0.5", "InputError"),
         ("memory='lots'", "InputError"),
         ("capability=12.0", "InputError"),
     ],
@@ -167,3 +169,62 @@ def test_a_lease_that_cuda_would_ignore_is_refused(project):
     done = start(project, program).wait()
     assert "line 7, in <module>" in done.err
     assert "CUDA has already started" in done.err
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_worker_keeps_the_card_until_it_ends_and_the_next_sees_its_own(project, method):
+    program = f"""
+        import multiprocessing
+        def show():
+            print(os.environ["CUDA_VISIBLE_DEVICES"], flush=True)
+
+        if __name__ == "__main__":
+            context = multiprocessing.get_context("{method}")
+            with rigrun.lease(2):
+                worker = context.Process(target=time.sleep, args=[600])
+                worker.start()
+            try:
+                with rigrun.lease(wait=0, export=False):
+                    print("double booked")
+            except rigrun.WaitTimeout:
+                worker.kill()
+                worker.join()
+            with rigrun.lease(wait=30):
+                worker = context.Process(target=show)
+                worker.start()
+                worker.join()
+    """
+    assert output(project, program) == ["0"]
+
+
+def test_a_thread_does_not_nest_in_another_threads_lease(project):
+    program = """
+        import concurrent.futures
+        def work():
+            with rigrun.lease(export=False, wait=0) as lease:
+                return lease.indices
+        with rigrun.lease() as mine:
+            print(mine.indices, concurrent.futures.ThreadPoolExecutor().submit(work).result())
+    """
+    assert output(project, program) == ["(0,) (1,)"]
+
+
+def test_a_forked_child_does_not_keep_its_dead_parents_place_in_the_queue(project):
+    Holder(project).holding()
+    program = start(
+        project,
+        """
+        import threading
+        threading.Thread(target=rigrun.lease(2, export=False).__enter__).start()
+        while not os.path.exists("fork"):
+            time.sleep(0.02)
+        print(os.fork() or time.sleep(600), "forked", flush=True)
+        """,
+    )
+    program.wait_to_print("waiting for")
+    project.write("fork", "")
+    program.wait_to_print("forked")
+    program.signal(signal.SIGKILL)
+    child = program.wait().out.split()[0]
+    assert mask_of(project) == "1"
+    kill_outright(child)

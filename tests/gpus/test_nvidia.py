@@ -4,9 +4,10 @@ import os
 
 import pytest
 
-from tests.harness import is_alive
+from tests.harness import RIGRUN, is_alive
 from tests.mock_nvidia import GIB
 from tests.pools import Holder, mask_of, states, status
+from tests.shared import missing
 
 LOST = 15
 NO_PERMISSION = 4
@@ -118,18 +119,19 @@ def test_a_shared_card_tells_its_holders_from_outsiders(project, nvidia):
     nvidia.occupy(0, holder.pid, 15 * GIB)
     assert mask_of(project, "--memory=20GiB") == "0"
     nvidia.occupy(0, holder.pid, 70 * GIB)
-    assert "more than the 20 GiB" in status(project)["gpus"][0]["reason"]
+    assert "than the 20 GiB booked" in status(project)["gpus"][0]["reason"]
     nvidia.occupy(0, os.getpid(), 15 * GIB)
     assert "outside rigrun" in status(project)["gpus"][0]["reason"]
 
 
 def test_an_expired_reservation_passes_on_only_when_its_card_is_idle(project, nvidia):
     nvidia.add()
-    nvidia.occupy(0, os.getpid(), GIB // 4)
+    nvidia.occupy(0, 1, GIB // 4)
     project.rigrun("gpu", "reserve", "--for", "0.01")
+    nvidia.set(0, processes=f"1 1000 {os.getpid()} 1000")
     waiter = Holder(project)
     waiter.client.wait_to_print("reservation has ended")
-    nvidia.occupy(0, None, 0)
+    nvidia.occupy(0, 1, GIB // 4)  # It was there before the reservation.
     assert waiter.mask == "0"
 
 
@@ -191,3 +193,52 @@ def test_a_job_that_strays_fails(project, nvidia, label, held):
     done = project.steps(steps, runs_on=label)
     assert done.code == 1
     assert f"used GPU 1 (GPU-c1ffee), outside its lease of {held}" in done.job()["reason"]
+
+
+def test_a_large_request_keeps_its_turn_while_memory_comes_back(project, nvidia):
+    nvidia.add(2)
+    holders = [Holder(project).holding() for _ in range(2)]
+    large = Holder(project, "-n2").waiting()
+    holders[0].end()
+    nvidia.occupy(1, holders[1].pid, 30 * GIB)
+    holders[1].end()
+    assert states(project) == ["free", "busy"]
+    assert mask_of(project) is None
+    nvidia.occupy(1, None, 0)
+    assert large.mask == "0,1"
+
+
+def test_memory_that_never_comes_back_holds_up_no_other_card_for_long(project, nvidia):
+    nvidia.add(2)
+    assert mask_of(project) == "0"
+    nvidia.occupy(0, None, 30 * GIB)
+    Holder(project, "-n2").waiting()
+    assert Holder(project).mask == "1"
+
+
+def test_a_loss_during_the_wait_switches_the_mask_to_uuids(project, nvidia):
+    nvidia.add(2)
+    project.rigrun("gpu", "drain", "0")
+    project.rigrun("gpu", "reserve")
+    waiter = Holder(project).waiting()
+    nvidia.set(0, error=LOST)
+    assert project.rigrun("gpu", "release", "1").code == 0
+    assert waiter.mask == "GPU-c1ffee"
+
+
+def test_a_card_that_was_drained_while_lost_stays_drained(project, nvidia):
+    nvidia.add(error=LOST)
+    project.rigrun("gpu", "drain", "0", "--reason", os.fsdecode(b"\xff"))
+    nvidia.set(0, error=None)
+    assert states(project) == ["drained"]
+    project.rigrun("gpu", "resume", "0")
+    assert states(project) == ["free"]
+
+
+def test_in_a_container_the_drivers_pids_accuse_nobody(project, nvidia):
+    if os.geteuid() != 0:
+        missing("making a pid namespace needs root")
+    nvidia.add(2)
+    script = 'echo $$ 1000 > "$MOCK_NVML/1/processes"; sleep 1.5'
+    inside = ["unshare", "--pid", "--fork", "--mount-proc", *RIGRUN]
+    assert project.spawn([*inside, "gpu", "run", "sh", "-c", script]).wait().code == 0

@@ -11,8 +11,8 @@ def request(id, count=1, memory=None, cards=CARDS):
     return Request(id, count, memory, dict.fromkeys(cards, SIZE))
 
 
-def grants(queue, booked=(), unavailable="", closeness=lambda a, b: 0):
-    granted = decide(queue, dict(booked), unavailable, closeness).granted
+def grants(queue, booked=(), unavailable="", closeness=lambda a, b: 0, reserved=()):
+    granted = decide(queue, dict(booked), unavailable, closeness, dict(reserved)).granted
     return {id: "".join(cards) for id, cards in granted.items()}
 
 
@@ -104,3 +104,13 @@ def test_the_best_linked_set_is_chosen():
         return 9 if {first, second} == {"b", "d"} else 1
 
     assert grants([request("pair", 2)], closeness=closeness) == {"pair": "bd"}
+
+
+def test_a_reserved_share_is_waited_for_by_nobody_but_leaves_room_for_sharers():
+    queue = [
+        request("all", 4),
+        request("big", 4, memory=9),
+        request("one"),
+        request("small", memory=2),
+    ]
+    assert grants(queue, {"a": 2}, reserved={"a": 2}) == {"one": "b", "small": "a"}

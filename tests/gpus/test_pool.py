@@ -113,9 +113,13 @@ def test_torn_records_heal(project, content):
     assert os.listdir(project.pool / "fake") == []
 
 
-def test_a_live_record_that_cannot_be_read_blocks_every_card(project):
+@pytest.mark.parametrize(
+    "damage",
+    [{"id": 1}, {"since": 1e18}, {"until": -1e18}, {"need": {"count": 1, "memory": 10**400}}],
+)
+def test_a_live_record_that_cannot_be_read_blocks_every_card(project, damage):
     holder = Holder(project).holding()
-    edit_record(project, lambda record: record.update(version=99))
+    edit_record(project, lambda record: record.update(damage))
     assert states(project) == ["blocked", "blocked"]
     holder.end()
     assert states(project) == ["free", "free"]
@@ -306,3 +310,53 @@ def test_status_can_be_watched(project):
     watcher.wait_to_print("free")
     Holder(project).holding()
     watcher.wait_to_print("leased")
+
+
+def test_a_newer_rigruns_reservation_is_respected(project):
+    project.rigrun("gpu", "reserve")
+    id = edit_record(project, lambda record: record.update(version=99))
+    assert "from a newer rigrun" in status(project)["gpus"][1]["reason"]
+    assert project.rigrun("gpu", "release", "--force", id).code == 0
+    assert states(project) == ["free", "free"]
+
+
+def test_a_nested_pool_that_others_cannot_change_stops_nobody(team):
+    reserved = team.rigrun("gpu", "reserve", "-n2", "--json", **as_user(ALICE)).json()
+    inner = team.pool / "fake" / f"{reserved['id']}.d"
+    team.write(inner / "2000000000000001.json", "torn")
+    edit_record(team, lambda record: record.update(until=1))
+    assert mask_of(team, **as_user(BOB)) == "0"
+
+
+def test_a_shared_reservation_does_not_let_a_waiter_idle_the_other_cards(project):
+    project.rigrun("gpu", "reserve", "--memory=1GiB")
+    Holder(project, "-n2").waiting()
+    assert mask_of(project) == "1"
+
+
+def test_a_waiter_that_has_moved_up_notices_that_the_first_is_suspended(project):
+    project.env["RIGRUN_FAKE_GPUS"] = "1"
+    line = [Holder(project).holding(), *(Holder(project).waiting() for _ in range(7))]
+    for holder in line[:5]:
+        holder.holding().end()
+    line[5].holding()
+    line[6].client.signal(signal.SIGSTOP)
+    line[5].end()
+    # Left to its timer, which was set when it was seventh, it would take 98 s.
+    assert line[7].mask == "0"
+
+
+def test_a_nested_rigrun_finds_its_lease_without_the_variable(project):
+    inner = ["env", "-u", "RIGRUN_LEASE", *RIGRUN, "gpu", "run", "--wait=0", "true"]
+    assert project.rigrun("gpu", "run", "-n2", "--", *inner).code == 0
+
+
+def test_release_gives_a_shell_its_variables_back_after_the_expiry(project):
+    env = project.rigrun("gpu", "reserve", "--for=0.01", "--json").json()["env"]
+    assert mask_of(project, "-n2") == "0,1"
+    assert project.rigrun("gpu", "release", env=env).out.startswith("unset RIGRUN_LEASE")
+
+
+@pytest.mark.parametrize("name", [",", "7", "GPU-fake"])
+def test_only_a_real_card_can_be_drained(project, name):
+    assert "there is no GPU" in project.rigrun("gpu", "drain", name).err

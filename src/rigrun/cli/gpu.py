@@ -19,6 +19,7 @@ from rigrun.cli.printing import print_json
 from rigrun.gpus import masks, upkeep
 from rigrun.gpus.command import run_on_gpus
 from rigrun.gpus.health import clock
+from rigrun.gpus.ledger import record_name
 from rigrun.gpus.pool import LEASE, Pool
 from rigrun.model.errors import InputError
 from rigrun.model.units import parse_duration
@@ -37,8 +38,7 @@ def _tell(message: str) -> None:
 
 
 def _whole_pool(config: Path | None) -> Pool:
-    """The machine's pool, whatever lease or mask this process is in."""
-    return Pool(settings_here(config), {})
+    return Pool.whole(settings_here(config))
 
 
 @click.group("gpu")
@@ -49,7 +49,9 @@ def command() -> None:
 @command.command(context_settings={"allow_interspersed_args": False})
 @count_option
 @card_options
-@click.option("--timeout", metavar="TIME", help="Stop the command after it has run this long.")
+@click.option(
+    "--timeout", metavar="TIME", help="Stop the command after this long. 0 sets no limit."
+)
 @config_option
 @click.argument("argv", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
@@ -147,7 +149,10 @@ def release(lease: str | None, force: bool, as_json: bool, config: Path | None) 
     LEASE is a lease's id or one of its GPUs; by default, this shell's or your only reservation.
     """
     own = os.path.basename(os.environ.get(LEASE, ""))
-    id, blocker = upkeep.release(_whole_pool(config), lease or own, force=force)
+    if own and not lease and not os.path.exists(record_name(os.environ[LEASE])):
+        id, blocker = own, ""  # It has expired, and the shell still needs its variables back.
+    else:
+        id, blocker = upkeep.release(_whole_pool(config), lease or own, force=force)
     if as_json:
         print_json({"id": id, "free": not blocker, "reason": blocker})
         return

@@ -69,7 +69,7 @@ def _gpus(settings: Settings) -> Results:
 
 
 def _pool(settings: Settings) -> Results:
-    pool = Pool(settings, {})
+    pool = Pool.whole(settings)
     folder = pool.open()
     modes = (os.fstat(folder.descriptor).st_mode, folder.path.parent.stat().st_mode)
     above = all(parent.stat().st_mode & stat.S_IXOTH for parent in folder.path.parents)

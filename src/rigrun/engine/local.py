@@ -9,7 +9,8 @@ from rigrun.engine.job_folder import JobFolder, sweep_abandoned
 from rigrun.engine.running_job import RunningJob
 from rigrun.engine.steps import run_job
 from rigrun.engine.watch import JobWatch
-from rigrun.gpus.leases import Lease, WaitCancelled, acquire
+from rigrun.gpus.leases import Lease
+from rigrun.gpus.waiting import WaitCancelled, acquire
 from rigrun.gpus.pool import Pool
 from rigrun.gpus.strays import find_stray
 from rigrun.model import events
@@ -64,10 +65,13 @@ class LocalExecutor:
             lease = self._lease(spec, keeper, cancel, emit) if spec.need.count else None
             leased = tuple(gpu.for_event() for gpu in lease.gpus) if lease else ()
             emit(events.JobStarted(spec.key, os.uname().nodename, leased))
-            watch = JobWatch(cancel, folder.sudo_calls, lambda: self._stray(lease, keeper))
-            environment = JobEnvironment(inherited, layer, folder, lease)
+            masker = Masker(spec.scope.run.secrets.values())
+            watch = JobWatch(cancel, folder.sudo, masker, lambda: self._stray(lease, keeper))
             sandbox = HostSandbox(keeper)
-            return run_job(RunningJob(spec, dialect, sandbox, folder, environment, watch, emit))
+            environment = JobEnvironment(inherited, layer, folder, lease, sandbox.inside)
+            return run_job(
+                RunningJob(spec, dialect, sandbox, folder, environment, watch, masker, emit)
+            )
         except WaitCancelled:
             return JobResult("cancelled", cancel.reason)
         finally:

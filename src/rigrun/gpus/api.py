@@ -11,30 +11,18 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct, structs
 
 from rigrun.gpus import leases
-from rigrun.gpus.ledger import write_claim
+from rigrun.gpus.ledger import working_members, write_claim
 from rigrun.gpus.pool import Pool
+from rigrun.gpus.waiting import acquire
 from rigrun.guest import markers, procfs
-from rigrun.model.errors import InputError, RigrunError
+from rigrun.model.errors import RigrunError
 from rigrun.model.settings import load_settings
 from rigrun.model.units import parse_duration, parse_size
 from rigrun.model.work import Need
 from rigrun.process.trees import tree_under
 
-# multiprocessing keeps these until the program exits, and they touch no GPU.
-_HELPERS = (b"multiprocessing.resource_tracker", b"multiprocessing.forkserver")
-
 _exporting = threading.RLock()
-_held: set[leases.Lease] = set()
-
-
-def _let_go_in_child() -> None:
-    """A forked child is part of the tree. If it held the lease too, it could outlive its parent."""
-    for each in _held:
-        each.let_go()
-    _held.clear()
-
-
-os.register_at_fork(after_in_child=_let_go_in_child)
+_before_export: list[dict[str, str]] = []  # The environment, outside each block that exports.
 
 
 class Lease(Struct, frozen=True):
@@ -62,25 +50,20 @@ def lease(
     `Lease.env` to the child processes, as threads must. Raises rigrun.Error if it cannot be had.
     """
     size = parse_size(memory) if isinstance(memory, str) else memory
-    if not isinstance(count, int) or count < 1 or (size is not None and size <= 0):
-        raise InputError(
-            f"cannot lease count={count!r}, memory={memory!r}", "Both must be above 0."
-        )
-    need = Need(count, size and int(size), model, str(capability))
+    need = Need(count, size, model, str(capability))
     timeout = parse_duration(wait) if isinstance(wait, str) else wait
     with contextlib.ExitStack() as stack:
         if export:
             stack.enter_context(_only_exporter())
         tree = tree_under(os.getpid(), markers.new())
-        held = leases.acquire(
-            Pool(load_settings(None)),
+        held = acquire(
+            _pool_for_this_thread(),
             need,
             tree,
             " ".join([os.path.basename(sys.executable), *sys.orig_argv[1:]]),
             timeout=timeout,
             on_wait=lambda reason: print(f"rigrun: {reason}", file=sys.stderr, flush=True),
         )
-        _held.add(held)
         stack.callback(_give_back, held)
         env = held.variables | {markers.VARIABLE: markers.variable(tree.marker)}
         if export:
@@ -89,13 +72,24 @@ def lease(
         yield Lease(tuple(g.index for g in held.gpus), tuple(g.uuid for g in held.gpus), env)
 
 
+def _pool_for_this_thread() -> Pool:
+    """A block nests in its own thread's lease, but not in one that another thread has exported."""
+    settings = load_settings(None)
+    if not _exporting.acquire(blocking=False):
+        outside = next(iter(_before_export[:1]), dict(os.environ))
+        return Pool(settings, outside, by_marks=False)
+    environ = dict(os.environ)
+    _exporting.release()
+    return Pool(settings, environ)
+
+
 @contextlib.contextmanager
 def _only_exporter() -> Iterator[None]:
     advice = "Pass export=False, and give the lease's `env` to a child process."
     if _cuda_has_started():
         message = "CUDA has already started in this process, so it would ignore the lease"
         raise RigrunError(message, f"Take the lease before the first use of CUDA. {advice}")
-    if not _exporting.acquire(blocking=False):
+    if not _exporting.acquire(timeout=0.1):
         raise RigrunError("another thread has its lease in this process's environment", advice)
     try:
         yield
@@ -115,24 +109,39 @@ def _cuda_has_started() -> bool:
 @contextlib.contextmanager
 def _exported(env: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ[name] for name in env if name in os.environ}
+    if not _retire_fork_server():
+        message = (
+            "multiprocessing's fork server is busy, so its new workers will not see this lease"
+        )
+        warnings.warn(message, stacklevel=6)
+    _before_export.append(dict(os.environ))
     os.environ.update(env)
     try:
         yield
     finally:
+        _retire_fork_server()
+        _before_export.pop()
         for name in env:
             os.environ.pop(name, None)
         os.environ.update(before)
 
 
+def _retire_fork_server() -> bool:
+    """Its workers get the mask that it was started with. False if some still run."""
+    server = getattr(sys.modules.get("multiprocessing.forkserver"), "_forkserver", None)
+    process = procfs.find(getattr(server, "_forkserver_pid", None) or 0)
+    if not server or not process or process.parent != os.getpid():
+        return True
+    if procfs.descendants(process.pid):
+        return False
+    server._stop()  # multiprocessing starts another when it needs one.
+    return True
+
+
 def _give_back(held: leases.Lease) -> None:
-    if held not in _held:
+    if held.claim.pid != os.getpid():
         return  # This is a forked child, leaving its copy of the block.
-    _held.remove(held)
-    left = [
-        process
-        for process in held.claim.tree.settled_members()
-        if not any(helper in procfs.read(process.pid, "cmdline") for helper in _HELPERS)
-    ]
+    left = working_members(held.claim.tree)
     if not left:
         held.release()
         return

@@ -24,6 +24,11 @@ class Gpu(Struct, frozen=True, omit_defaults=True):
     def label(self) -> str:
         return str(self.index) if self.slice is None else f"{self.index}:{self.slice}"
 
+    @property
+    def stand_in(self) -> str:
+        """What takes the place of its UUID when it is lost."""
+        return f"lost-{self.index}"
+
     def for_event(self) -> LeasedGpu:
         return LeasedGpu(self.index, self.uuid, self.model, self.vendor == "fake")
 

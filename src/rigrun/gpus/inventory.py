@@ -36,7 +36,8 @@ def find_inventory(settings: Settings) -> Inventory:
     if settings.fake_gpus != "":
         return FakeInventory(str(settings.fake_gpus))
     nvidia = _nvidia()
-    if nvidia.gpus or not has_amd_driver():
+    # Beside a broken NVIDIA driver, an AMD GPU is most likely the processor's own.
+    if nvidia.gpus or has_broken_driver(nvidia) or not has_amd_driver():
         return nvidia
     from rigrun.gpus.amd import AmdInventory
 

@@ -12,13 +12,15 @@ from collections.abc import Callable, Sequence
 import msgspec
 from msgspec import Struct, structs
 
-from rigrun.gpus.devices import Gpu
+from rigrun.gpus import needs
 from rigrun.gpus.folder import SharedFolder
-from rigrun.gpus.records import VERSION, Claim, Drain, printable, user_name
+from rigrun.gpus.records import VERSION, Claim, Drain, Versioned, printable, user_name
+from rigrun.guest import cgroups, procfs
 from rigrun.process import beacons
 from rigrun.process.trees import Tree
 
 _OURS = re.compile(r"([0-9a-f]{16})\.(json|alive|d|drain)")
+_END_OF_TIME = 1e11
 _KILL_PATIENCE = 0.05  # Short, because the pool is locked meanwhile. The caller comes back.
 
 
@@ -33,6 +35,10 @@ class Ledger(Struct):
 
     def holders_of(self, uuid: str) -> list[Claim]:
         return [claim for claim in self.holders if any(gpu.uuid == uuid for gpu in claim.gpus)]
+
+
+def claim_id(marker: int) -> str:
+    return f"{marker:016x}"
 
 
 def record_name(id: str) -> str:
@@ -67,7 +73,8 @@ def read_claim(folder: SharedFolder, id: str) -> Claim | None:
     if found is None:
         return None
     claim = msgspec.json.decode(found[0], type=Claim)
-    sensible = claim.need.count >= 1 and (claim.need.memory is None or claim.need.memory > 0)
+    moments = (claim.since, claim.until or 0)
+    sensible = needs.is_sound(claim.need) and all(0 <= each < _END_OF_TIME for each in moments)
     if claim.version > VERSION or claim.id != id or not sensible:
         raise ValueError(id)
     if claim.uid != found[1] or not claim.what.isprintable():
@@ -75,7 +82,7 @@ def read_claim(folder: SharedFolder, id: str) -> Claim | None:
     return claim
 
 
-def read_ledger(folder: SharedFolder, is_idle: Callable[[Gpu], bool]) -> Ledger:
+def read_ledger(folder: SharedFolder, is_idle: Callable[[Claim], bool]) -> Ledger:
     """The folder must be locked."""
     ledger = Ledger()
     names = set(folder.names())
@@ -99,23 +106,20 @@ def _enter_drain(ledger: Ledger, folder: SharedFolder, name: str) -> None:
     try:
         drain = msgspec.json.decode(content, type=Drain)
     except ValueError:
-        folder.remove(name)
+        if not _is_newer(content):
+            folder.remove(name)
     else:
         ledger.drains[drain.gpu] = structs.replace(drain, uid=owner, reason=printable(drain.reason))
 
 
 def _enter_claim(
-    ledger: Ledger, folder: SharedFolder, id: str, is_idle: Callable[[Gpu], bool]
+    ledger: Ledger, folder: SharedFolder, id: str, is_idle: Callable[[Claim], bool]
 ) -> None:
     lit = beacons.is_lit(beacon_name(id), folder.descriptor)
     try:
         claim = read_claim(folder, id)
     except ValueError:
-        # A claim's id is its tree's marker, so even a torn one shows whether its tree is gone.
-        if lit or Tree.unkept(int(id, 16)).settled_members():
-            ledger.unreadable[id] = f"lease {id} is damaged, or from a newer rigrun"
-        else:
-            retire(folder, id)
+        _enter_unreadable(ledger, folder, id, lit=lit)
         return
     if claim is None:
         return
@@ -123,6 +127,8 @@ def _enter_claim(
         if lit:
             ledger.waiters.append(claim)
         else:
+            if claim.uid == os.geteuid() and not claim.tree.living_keeper():
+                cgroups.remove(claim.tree.with_checked_cgroup().cgroup)
             retire(folder, id)
         return
     if claim.until is not None:
@@ -139,6 +145,25 @@ def _enter_claim(
         ledger.overdue[id] = blocker
 
 
+def _enter_unreadable(ledger: Ledger, folder: SharedFolder, id: str, *, lit: bool) -> None:
+    content, owner = folder.read(record_name(id)) or (b"", -1)
+    whose = f"{user_name(owner)}'s lease {id}"
+    if _is_newer(content):
+        ledger.unreadable[id] = f"{whose} is from a newer rigrun; upgrade this one"
+    # A claim's id is its tree's marker, so even a torn one shows whether its tree is gone.
+    elif lit or Tree.unkept(int(id, 16)).settled_members():
+        ledger.unreadable[id] = f"the record of {whose} is damaged, so any card may be in it"
+    else:
+        retire(folder, id)
+
+
+def _is_newer(content: bytes) -> bool:
+    try:
+        return msgspec.json.decode(content, type=Versioned).version > VERSION
+    except ValueError:
+        return False
+
+
 def has_nested_claims(folder: SharedFolder, claim: Claim) -> bool:
     try:
         nested = folder.below(nested_name(claim.id), create=False)
@@ -152,14 +177,14 @@ def has_nested_claims(folder: SharedFolder, claim: Claim) -> bool:
     try:
         with nested.locked(give_up):
             inner = read_ledger(nested, lambda _: True)
-    except TimeoutError:
-        return True
+    except OSError:  # It stays locked, or its owner has closed it to others.
+        return any(beacons.is_lit(name, nested.descriptor) for name in nested.names())
     return bool(inner.holders or inner.waiters or inner.unreadable)
 
 
-def _keeps_reservation(folder: SharedFolder, claim: Claim, is_idle: Callable[[Gpu], bool]) -> str:
+def _keeps_reservation(folder: SharedFolder, claim: Claim, is_idle: Callable[[Claim], bool]) -> str:
     # Others may be on a shared card, so its activity says nothing about this holder.
-    busy = claim.need.memory is None and not all(is_idle(gpu) for gpu in claim.gpus)
+    busy = claim.need.memory is None and not is_idle(claim)
     if busy or has_nested_claims(folder, claim):
         return f"{claim.user}'s reservation has ended, but its work is still running"
     return ""
@@ -177,8 +202,26 @@ def _keeps_lease(claim: Claim) -> str:
     if not tree.is_visible(own_user=ours):
         return f"{whose} was not closed, and its processes cannot be seen from here"
     tree = tree.with_checked_cgroup()
-    left = tree.kill(_KILL_PATIENCE) if ours and not claim.lingering else tree.settled_members()
+    if claim.lingering:
+        left = working_members(tree)
+    else:
+        left = tree.kill(_KILL_PATIENCE) if ours else tree.settled_members()
     return f"{whose} has left {_listed([printable(str(each)) for each in left])}" if left else ""
+
+
+def working_members(tree: Tree) -> list[procfs.Process]:
+    """Its members, less the helpers that multiprocessing keeps until its program exits."""
+
+    def runs(pid: int, module: bytes) -> bool:
+        return b"multiprocessing." + module in procfs.read(pid, "cmdline")
+
+    return [
+        process
+        for process in tree.settled_members()
+        if not runs(process.pid, b"resource_tracker")
+        # The server's children, which do the work, have its command line.
+        if not runs(process.pid, b"forkserver") or runs(process.parent, b"forkserver")
+    ]
 
 
 def _listed(names: Sequence[str]) -> str:

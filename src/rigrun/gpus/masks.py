@@ -1,6 +1,6 @@
 """The variables that decide which GPUs a process sees."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from rigrun.gpus.devices import Gpu
 
@@ -27,24 +27,20 @@ def entries(mask: str) -> list[str]:
 
 
 def by_name(mask: str, gpus: Sequence[Gpu]) -> list[Gpu]:
-    """Read a mask's numbers as the machine's indices. As in CUDA, a bad entry ends the list."""
-    chosen: list[Gpu] = []
-    for entry in entries(mask):
-        if entry.isdecimal():
-            found = [gpu for gpu in gpus if gpu.index == int(entry[:9])]
-        else:
-            found = _by_uuid(entry, gpus)
-        if not found or found[0] in chosen:
-            break
-        chosen += found
-    return chosen
+    """Read a mask's numbers as the machine's indices."""
+    return _select(mask, gpus, lambda number: [gpu for gpu in gpus if gpu.index == number])
 
 
 def by_position(mask: str, gpus: Sequence[Gpu]) -> list[Gpu]:
     """Read a mask's numbers as positions among `gpus`."""
+    return _select(mask, gpus, lambda number: list(gpus[number : number + 1]))
+
+
+def _select(mask: str, gpus: Sequence[Gpu], numbered: Callable[[int], list[Gpu]]) -> list[Gpu]:
+    """As in CUDA, a bad entry ends the list."""
     chosen: list[Gpu] = []
     for entry in entries(mask):
-        found = list(gpus[int(entry[:9]) :][:1]) if entry.isdecimal() else _by_uuid(entry, gpus)
+        found = numbered(int(entry[:9])) if entry.isdecimal() else _by_uuid(entry, gpus)
         if not found or found[0] in chosen:
             break
         chosen += found

@@ -20,7 +20,14 @@ _COMPARISONS = {
 }
 
 
+def is_sound(need: Need) -> bool:
+    """Whether the pool can reckon with it."""
+    memory = 1 if need.memory is None else need.memory
+    return all(type(each) is int and 0 < each < 1 << 60 for each in (need.count, memory))
+
+
 def suitable(need: Need, gpus: Sequence[Gpu]) -> list[Gpu]:
+    """Those of the right kind, whatever their memory."""
     capable = _capability_test(need.capability)
     # "A10" must not match an A100, nor "H200" a GH200.
     model = rf"(?<![a-z0-9]){re.escape(need.model.lower())}(?![0-9])"
@@ -29,7 +36,6 @@ def suitable(need: Need, gpus: Sequence[Gpu]) -> list[Gpu]:
         for gpu in gpus
         if gpu.identified
         and (gpu.slice is None or need.count == 1)  # A process can use one MIG slice at most.
-        and gpu.memory >= (need.memory or 0)
         and (not need.model or re.search(model, gpu.model.lower()))
         and capable(gpu)
     ]

@@ -47,8 +47,9 @@ class NvidiaInventory:
                 return list(self._identify(index, handle))
         except pynvml.NVMLError as error:
             fault = _fault(error)
-        self._faults[f"lost-{index}"] = fault
-        return [Gpu(f"lost-{index}", index, str(index), "nvidia", "unknown", 0, identified=False)]
+        lost = Gpu("", index, str(index), "nvidia", "unknown", 0, identified=False)
+        self._faults[lost.stand_in] = fault
+        return [structs.replace(lost, uuid=lost.stand_in)]
 
     def _identify(self, index: int, card: Any) -> Iterator[Gpu]:
         capability = _optional(pynvml.nvmlDeviceGetCudaComputeCapability, card)
@@ -73,12 +74,10 @@ class NvidiaInventory:
             return Usage(fault=self._faults.get(gpu.uuid, "NVML does not list it"))
         try:
             memory = _memory(handle)
-            listed = _optional(pynvml.nvmlDeviceGetComputeRunningProcesses_v3, handle)
-            if listed is None:
-                listed = _optional(pynvml.nvmlDeviceGetComputeRunningProcesses_v2, handle)
+            listed = [*_processes("Graphics", handle), *_processes("Compute", handle)]
         except pynvml.NVMLError as error:
             return Usage(fault=_fault(error))
-        processes = {process.pid: process.usedGpuMemory or 0 for process in listed or ()}
+        processes = {process.pid: process.usedGpuMemory or 0 for process in listed}
         return Usage(memory.used if memory else sum(processes.values()), processes)
 
     def closeness(self, first: Gpu, second: Gpu) -> int:
@@ -119,6 +118,14 @@ def _in_pci_order(cards: list[tuple[Any, str]]) -> list[tuple[Any, str]]:
         return cards if any(fault for _, fault in cards) else sorted(cards, key=address)
     except pynvml.NVMLError:
         return cards
+
+
+def _processes(kind: str, handle: Any) -> list[Any]:
+    for version in ("v3", "v2"):
+        query = getattr(pynvml, f"nvmlDeviceGet{kind}RunningProcesses_{version}", None)
+        if query and (listed := _optional(query, handle)) is not None:
+            return list(listed)
+    return []
 
 
 def _memory(handle: Any) -> Any:

@@ -30,12 +30,20 @@ def decide(
     booked: Mapping[str, int | None],
     unavailable: Collection[str],
     closeness: Closeness,
+    reserved: Mapping[str, int],
 ) -> Decision:
-    """`booked` has the bytes taken on each shared card, and None for a card taken whole."""
+    """`booked` has the bytes taken on each shared card, and None for a card taken whole.
+
+    `reserved` has the part of those bytes that reservations hold, which will not come free soon.
+    """
     taken = dict(booked)
     decision = Decision({}, {})
     for position, request in enumerate(queue):
-        usable = [card for card in request.candidates if card not in unavailable]
+        usable = [
+            card
+            for card in request.candidates
+            if card not in unavailable and _fits(request, card, reserved)
+        ]
         if len(usable) < request.count:
             continue
         usable = [card for card in usable if card not in decision.held_back]

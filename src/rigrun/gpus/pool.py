@@ -3,19 +3,27 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from msgspec import Struct
 
-from rigrun.gpus import masks, needs, policy
-from rigrun.gpus.devices import Gpu, Inventory, Usage
+from rigrun.gpus import masks, needs, policy, settling
+from rigrun.gpus.devices import Inventory, Usage
 from rigrun.gpus.folder import SharedFolder
 from rigrun.gpus.health import Obstacle, find_obstacles
 from rigrun.gpus.inventory import find_inventory
-from rigrun.gpus.ledger import Ledger, beacon_name, nested_name, read_claim, read_ledger
+from rigrun.gpus.ledger import (
+    Ledger,
+    beacon_name,
+    claim_id,
+    nested_name,
+    read_claim,
+    read_ledger,
+    record_name,
+)
 from rigrun.gpus.records import Claim
-from rigrun.guest import procfs
+from rigrun.guest import markers, procfs
 from rigrun.model.errors import InputError, RigrunError
 from rigrun.model.settings import Settings
 from rigrun.model.work import Need
@@ -40,16 +48,32 @@ class State(Struct, frozen=True):
 class Pool:
     """Safe to share between threads."""
 
-    def __init__(self, settings: Settings, environ: Mapping[str, str] = os.environ) -> None:
+    def __init__(
+        self, settings: Settings, environ: Mapping[str, str] = os.environ, *, by_marks: bool = True
+    ) -> None:
+        """With `by_marks`, an outer lease is found even if a tool has dropped its variable."""
         self._settings = settings
         self._folder: SharedFolder | None = None
         self._outer_path = Path(environ[LEASE]) if environ.get(LEASE) else None
+        if by_marks and not self._outer_path:
+            self._outer_path = self._marked_lease()
         self.outer = self.read_outer()
         self.inventory = self._find_inventory()
         self.gpus = self.outer.gpus if self.outer else self.inventory.gpus
         self.visible = masks.visible(self.gpus, environ, nested=bool(self.outer))
         self._masks = masks.in_force(self.gpus, environ)
         self._by_uuid = {gpu.uuid: gpu for gpu in self.gpus}
+
+    @classmethod
+    def whole(cls, settings: Settings) -> "Pool":
+        """The machine's pool, whatever lease or mask this process is in."""
+        return cls(settings, {}, by_marks=False)
+
+    def _marked_lease(self) -> Path | None:
+        kind = "real" if self._settings.fake_gpus == "" else "fake"
+        folder = Path(self._settings.pool or DEFAULT_FOLDER, kind)
+        ids = (claim_id(marker) for marker in markers.own())
+        return next((folder / id for id in ids if os.path.exists(folder / record_name(id))), None)
 
     def _find_inventory(self) -> Inventory:
         if not self.outer:
@@ -152,28 +176,33 @@ class Pool:
     def read(self, usages: Mapping[str, Usage]) -> Ledger:
         """The pool must be locked."""
 
-        def is_idle(gpu: Gpu) -> bool:
-            usage = usages.get(gpu.uuid, Usage())
-            return not usage.processes and usage.memory <= self._settings.gpu.busy_above
+        def is_idle(claim: Claim) -> bool:
+            floor, before = self._settings.gpu.busy_above, set(claim.bystanders)
+            uses = (usages.get(gpu.uuid, Usage()) for gpu in claim.gpus)
+            return all(use.memory <= floor and use.processes.keys() <= before for use in uses)
 
         return read_ledger(self.folder, (lambda _: True) if self.outer else is_idle)
 
     def assess(self, ledger: Ledger, usages: dict[str, Usage]) -> State:
         # Inside a lease, whatever uses the cards is the lease's own work.
         floor = None if self.outer else self._settings.gpu.busy_above
-        obstacles = find_obstacles(ledger, usages, floor)
-        booked: dict[str, int | None] = {}
-        for claim in ledger.holders:
-            for gpu in claim.gpus:
-                memory = claim.need.memory
-                booked[gpu.uuid] = memory and memory + (booked.get(gpu.uuid) or 0)
+        obstacles = find_obstacles(ledger, self.gpus, usages, floor)
+        booked = _booked(ledger.holders)
+        timed = _booked(claim for claim in ledger.holders if claim.until is not None)
+        reserved = {card: size for card, size in timed.items() if size}
+        unavailable = set(obstacles)
+        if not self.is_fake:
+            lagging = {card for card, obstacle in obstacles.items() if obstacle.may_settle}
+            for card in settling.track(self.folder, booked.keys() - lagging, lagging):
+                unavailable.remove(card)
+                booked[card] = None
         queue = ledger.waiters
         while True:
             requests = [
                 policy.Request(claim.id, claim.need.count, claim.need.memory, claim.candidates)
                 for claim in queue
             ]
-            decision = policy.decide(requests, booked, obstacles, self._closeness)
+            decision = policy.decide(requests, booked, unavailable, self._closeness, reserved)
             # Someone who pressed Ctrl-Z keeps their place, but must not hold up the others.
             active = {*decision.granted, *decision.held_back.values(), *(c.id for c in queue[:1])}
             asleep = {claim.id for claim in queue if claim.id in active and _is_suspended(claim)}
@@ -195,6 +224,15 @@ class Pool:
         state = self.assess(self.read(usages), usages)
         self.wake(*state.decision.granted, *(claim.id for claim in state.queue[:1]))
         return state
+
+
+def _booked(holders: Iterable[Claim]) -> dict[str, int | None]:
+    booked: dict[str, int | None] = {}
+    for claim in holders:
+        for gpu in claim.gpus:
+            memory = claim.need.memory
+            booked[gpu.uuid] = memory and memory + (booked.get(gpu.uuid) or 0)
+    return booked
 
 
 def _is_suspended(claim: Claim) -> bool:

@@ -11,6 +11,10 @@ from rigrun.process.trees import Tree
 VERSION = 1
 
 
+class Versioned(Struct):
+    version: int
+
+
 class Claim(Struct, frozen=True, omit_defaults=True):
     """A request for GPUs: waiting while `gpus` is empty, and then a lease."""
 
@@ -29,6 +33,8 @@ class Claim(Struct, frozen=True, omit_defaults=True):
     until: float | None = None
     # The holder is done, and its remaining processes are to be waited for, not killed.
     lingering: bool = False
+    # For a reservation: the processes that were on its cards before it, and so are not its work.
+    bystanders: tuple[int, ...] = ()
 
     @property
     def user(self) -> str:

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 from rigrun.gpus.devices import Gpu, Inventory
 from rigrun.guest import procfs
-from rigrun.process.trees import Tree
+from rigrun.process.trees import Tree, is_first_pid_namespace
 
 LOOK_EVERY = 0.5
 
 
 def find_stray(inventory: Inventory, leased: Sequence[Gpu], tree: Tree) -> str:
     """What went where, or "" if nothing did."""
+    if not is_first_pid_namespace():
+        return ""  # The driver gives the host's pids, and one may happen to be a pid of the tree.
     allowed = {gpu.uuid for gpu in leased}
     for gpu in inventory.gpus:
         if gpu.uuid in allowed:

@@ -9,12 +9,20 @@ from msgspec import structs
 
 from rigrun.gpus import masks
 from rigrun.gpus.devices import Gpu
-from rigrun.gpus.leases import Lease, acquire
-from rigrun.gpus.ledger import Ledger, drain_name, has_nested_claims, retire, write_claim
+from rigrun.gpus.leases import Lease
+from rigrun.gpus.ledger import (
+    Ledger,
+    drain_name,
+    has_nested_claims,
+    record_name,
+    retire,
+    write_claim,
+)
 from rigrun.gpus.pool import Pool
-from rigrun.gpus.records import VERSION, Claim, Drain
+from rigrun.gpus.records import VERSION, Claim, Drain, printable
+from rigrun.gpus.waiting import acquire
 from rigrun.guest import markers
-from rigrun.model.errors import InputError, RigrunError, suggest
+from rigrun.model.errors import InputError, RigrunError
 from rigrun.model.work import Need
 from rigrun.process.trees import Tree
 
@@ -45,7 +53,7 @@ def release(pool: Pool, reference: str, *, force: bool) -> tuple[str, str]:
         ledger = pool.read(usages)
         if force and reference in ledger.unreadable:
             id = reference
-            _check_owner(id, (pool.folder.read(f"{id}.json") or (b"", -1))[1])
+            _check_owner(id, (pool.folder.read(record_name(id)) or (b"", -1))[1])
             retire(pool.folder, id)
         else:
             claim = _find_claim(pool, ledger, reference)
@@ -79,7 +87,7 @@ def _find_claim(pool: Pool, ledger: Ledger, reference: str) -> Claim:
     if not reference:
         found = [claim for claim in own if claim.until is not None]
     elif cards := _named(pool, reference):
-        found = [claim for claim in ledger.holders if set(cards) & set(claim.gpus)]
+        found = list({c.id: c for gpu in cards for c in ledger.holders_of(gpu.uuid)}.values())
         found = [claim for claim in found if claim in own and claim.until is not None] or found
     else:
         found = [c for c in ledger.holders if len(reference) >= 4 and c.id.endswith(reference)]
@@ -96,7 +104,7 @@ def drain(pool: Pool, names: Sequence[str], reason: str) -> list[Gpu]:
     cards = _find_cards(pool, names)
     with pool.locked() as usages:
         for gpu in cards:
-            record = Drain(VERSION, os.geteuid(), time.time(), gpu.uuid, reason)
+            record = Drain(VERSION, os.geteuid(), time.time(), gpu.uuid, printable(reason))
             pool.folder.write(drain_name(gpu.uuid), msgspec.json.encode(record))
         pool.settle(usages)
     return cards
@@ -105,17 +113,19 @@ def drain(pool: Pool, names: Sequence[str], reason: str) -> list[Gpu]:
 def resume(pool: Pool, names: Sequence[str]) -> list[Gpu]:
     cards = _find_cards(pool, names)
     with pool.locked() as usages:
-        pool.folder.remove(*(drain_name(gpu.uuid) for gpu in cards))
+        pool.folder.remove(
+            *(drain_name(name) for gpu in cards for name in (gpu.uuid, gpu.stand_in))
+        )
         pool.settle(usages)
     return cards
 
 
 def _find_cards(pool: Pool, names: Sequence[str]) -> list[Gpu]:
     cards = []
-    for name in masks.entries(",".join(names)):
+    for name in ",".join(names).split(","):
         if not (found := _named(pool, name)):
-            labels = [gpu.label for gpu in pool.gpus]
-            raise InputError(f"there is no GPU '{name}'", suggest(name, labels))
+            labels = ", ".join(gpu.label for gpu in pool.gpus) or "none"
+            raise InputError(f"there is no GPU '{name}'", f"This machine has: {labels}.")
         cards += found
     return cards
 

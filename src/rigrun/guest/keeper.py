@@ -6,8 +6,10 @@ left" proves that the tree is gone. It holds the tree's lease until then.
 Requests, each a tuple:                      Replies:
     ("start", serial, argv, cwd, env,            ("started", serial, pid) or
         numbers, group, ignored, role)           ("failed", serial, errno), and then
-        + descriptors                            ("exited", serial, wait status, stopped)
-    ("signal", number, group)
+        + descriptors                            ("exited", serial, wait status, stopped);
+                                                 for an "only" one also ("suspended", serial)
+    ("signal", number)
+    ("limit", seconds)                           ("expired",), and the tree is ended
     ("stop", stages)                             ("stopped", survivors)
     ("hurry",)
     ("hold", names) + beacon and folder
@@ -38,7 +40,7 @@ if TYPE_CHECKING:
     Stages = Sequence[tuple[int, float]]
 
 ORPHAN_GRACE = 1.0
-KILL_PATIENCE = 5.0  # A process that is tearing down a CUDA context can take seconds to die.
+_LONGEST_WAIT = 86400.0  # What poll can take.
 
 
 class Keeper:
@@ -48,6 +50,7 @@ class Keeper:
         self.cgroup = cgroup
         self.grace = grace
         self.orphaned = False
+        self.deadline = float("inf")
         self.command = 0  # The pid of the command that was started last, until it exits.
         self.serials: dict[int, int] = {}  # Of the commands that are running, by pid.
         self.signalled = False  # Whether a stop has begun since the last start.
@@ -70,14 +73,17 @@ class Keeper:
         stages: Stages = [(signal.SIGTERM, ORPHAN_GRACE)]
         try:
             while not self.orphaned:
-                if self.wait(None):
+                if self.wait(self.deadline - time.monotonic()):
                     request, descriptors = self.next_request()
                     if request[0] == "end":
                         stages = request[1]
                         break
                     self.obey(request, descriptors)
                 self.reap()
-                if self.last and not self.command:
+                expired = bool(self.command) and time.monotonic() >= self.deadline
+                if expired:
+                    self.tell("expired")
+                if expired or (self.last and not self.command):
                     stages = [(signal.SIGTERM, self.grace)]
                     break
         finally:
@@ -88,9 +94,10 @@ class Keeper:
         if kind == "start":
             self.start(request[1:], descriptors)
         elif kind == "signal" and self.command:
-            for process in self.members():
-                if self.command == (process.group if request[2] else process.pid):
-                    procfs.send(process, request[1])
+            if process := procfs.find(self.command):
+                procfs.send(process, request[1])
+        elif kind == "limit":
+            self.deadline = time.monotonic() + request[1]
         elif kind == "stop":
             self.tell("stopped", self.stop(request[1]))
         elif kind == "hold":
@@ -112,14 +119,14 @@ class Keeper:
         except OSError:
             self.orphaned = True
 
-    def wait(self, seconds: float | None) -> bool:
+    def wait(self, seconds: float) -> bool:
         """Sleep until a child changes state or the parent speaks; True for the latter."""
         poller = select.poll()
         for descriptor in (self.wakeups, self.statuses):
             poller.register(descriptor, select.POLLIN)
         if not self.orphaned:
             poller.register(self.parent, select.POLLIN)
-        ready = dict(poller.poll(None if seconds is None else max(0.0, seconds) * 1000))
+        ready = dict(poller.poll(min(max(0.0, seconds), _LONGEST_WAIT) * 1000))
         if self.wakeups in ready:
             os.read(self.wakeups, 4096)
         return self.parent.fileno() in ready
@@ -181,7 +188,7 @@ class Keeper:
         """Collect the children that have exited; True if any are left."""
         exited, alive = [], True
         try:
-            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+            while (child := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
                 exited.append(child)
         except ChildProcessError:
             alive = False
@@ -191,7 +198,10 @@ class Keeper:
             lines = []
         exited += [(int(line[:15]), int(line[15:])) for line in lines]
         for pid, status in exited:
-            if pid == self.reaper:
+            if os.WIFSTOPPED(status):
+                if self.last and pid == self.command and not self.signalled:
+                    self.tell("suspended", self.serials[pid])
+            elif pid == self.reaper:
                 self.reaper = 0
             elif pid in self.serials:
                 self.command = 0 if pid == self.command else self.command
@@ -207,7 +217,7 @@ class Keeper:
             self.signal_all(number)
             if not self.await_exit(seconds):
                 break
-        deadline = time.monotonic() + KILL_PATIENCE
+        deadline = time.monotonic() + procfs.KILL_PATIENCE
         while not self.is_gone():
             self.signalled = True
             members = self.members()
@@ -259,7 +269,7 @@ class Keeper:
         leftovers = self.members() if self.reap() else []
         survivors = self.stop(stages)
         if survivors and self.leave_cgroup() and cgroups.kill(self.cgroup):
-            self.await_exit(KILL_PATIENCE)
+            self.await_exit(procfs.KILL_PATIENCE)
             survivors = [str(process) for process in self.members()]
         if not survivors:
             self.release()
@@ -268,7 +278,7 @@ class Keeper:
         os.close(2)  # Whoever reads rigrun's output must not have to wait for us.
         # The GPU stays taken for as long as something that would not die is on it.
         while self.reap():
-            if self.wait(None):
+            if self.wait(_LONGEST_WAIT):
                 self.next_request()
         self.release()
         if self.orphaned or survivors:

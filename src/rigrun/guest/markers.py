@@ -44,6 +44,11 @@ def variable(marker: int) -> str:
     return f"{os.environ.get(VARIABLE, '')}:{marker}".lstrip(":")
 
 
+def own() -> list[int]:
+    """The marks in this process's limits, the innermost first."""
+    return [limit for limit in resource.getrlimit(_RLIMIT_LOCKS) if limit >= _NESTED]
+
+
 def carried_by(pid: int, marker: int) -> bool:
     digits = str(marker).encode()
     for line in procfs.read(pid, "limits").splitlines():

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import signal
 
+KILL_PATIENCE = 5.0  # A process that is tearing down a CUDA context can take seconds to die.
+
 
 class Process:
     """A live process. The start time, in clock ticks since boot, tells it from a reused pid."""
 
-    __slots__ = ("group", "ignored", "name", "parent", "pid", "start", "stopped")
+    __slots__ = ("ignored", "name", "parent", "pid", "start", "stopped")
 
     def __init__(self, pid: int, name: bytes, fields: list[bytes]) -> None:
         # The fields of /proc/PID/stat that follow the name; see proc_pid_stat(5).
@@ -17,7 +19,6 @@ class Process:
         self.name = name.decode(errors="replace")
         self.stopped = fields[0] in (b"T", b"t")
         self.parent = int(fields[1])
-        self.group = int(fields[2])
         self.start = int(fields[19])
         self.ignored = int(fields[30])
 

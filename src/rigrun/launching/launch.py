@@ -11,9 +11,10 @@ from msgspec import structs
 
 from rigrun.gpus import masks
 from rigrun.gpus.inventory import has_amd_driver
-from rigrun.gpus.leases import Lease, WaitCancelled, acquire
+from rigrun.gpus.leases import Lease
 from rigrun.gpus.pool import Pool
 from rigrun.gpus.strays import find_stray
+from rigrun.gpus.waiting import WaitCancelled, acquire
 from rigrun.launching.attempt import Attempt, Limits
 from rigrun.launching.console import Console
 from rigrun.launching.environment import own_variables, rank_command, shared_variables
@@ -144,7 +145,7 @@ class _Launch:
     def _limits(self) -> Limits:
         def stray() -> str:
             # A launch on the CPU loads the driver only once it has run for a while.
-            self.pool = self.pool or Pool(self.settings, {})
+            self.pool = self.pool or Pool.whole(self.settings)
             return find_stray(
                 self.pool.inventory, self.lease.gpus if self.lease else (), self.keeper.tree
             )

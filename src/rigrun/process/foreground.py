@@ -1,11 +1,14 @@
-"""Runs one command under a keeper as if it were this process: files, terminal and signals."""
+"""Runs one command under a keeper as if it were this process: files, terminal and signals.
+
+The command joins this process's group. So the shell's job control reaches it directly, and only a
+signal that was sent to this process alone has to be passed on.
+"""
 
 import contextlib
-import fcntl
 import os
 import select
 import signal
-import threading
+import socket
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,11 +17,11 @@ from msgspec import Struct
 
 from rigrun.guest import procfs
 from rigrun.guest.wire import MAX_DESCRIPTORS
-from rigrun.process.keeper import Exit, Keeper
+from rigrun.process.keeper import Command, Exit, Keeper
 
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _RELAYED = (*_STOPPING, signal.SIGUSR1, signal.SIGUSR2)
-_FROM_KERNEL = 0x80  # SI_KERNEL: for SIGINT and SIGQUIT, a key on the terminal.
+_SETTLE = 0.02  # A signal to a group reaches its members one after another.
 
 
 class Ending(Struct, frozen=True):
@@ -28,19 +31,18 @@ class Ending(Struct, frozen=True):
 
 
 class Foreground:
-    """Make it first, before this process has opened files or handled signals of its own."""
+    """Make it first, before this process has opened files or started threads."""
 
     def __init__(self) -> None:
         # Python may have added LC_CTYPE to its own environment.
         entries = (os.fsdecode(entry) for entry in procfs.read(os.getpid(), "environ").split(b"\0"))
         original = dict(entry.split("=", 1) for entry in entries if "=" in entry[1:])
         self.environ = original or dict(os.environ)
-        numbers = sorted(
-            number for number in map(int, os.listdir("/proc/self/fd")) if _passes(number)
-        )
+        numbers = sorted(filter(_is_inherited, map(int, os.listdir("/proc/self/fd"))))
         self._descriptors = {number: number for number in numbers[:MAX_DESCRIPTORS]}
         self._ignored = [each for each in _RELAYED if signal.getsignal(each) == signal.SIG_IGN]
         self._on_terminal = _has_terminal()
+        self._witness = _Witness()
 
     def run(
         self,
@@ -48,73 +50,119 @@ class Foreground:
         argv: Sequence[str],
         env: Mapping[str, str],
         reason_to_stop: Callable[[], str],
-        next_look: Callable[[], float],
+        look_every: float | None,
     ) -> Ending:
-        """Returns when the whole tree is gone. `next_look` says when to ask for a reason again."""
-        awaited = {signal.SIGIO, *_RELAYED} - set(self._ignored)
+        """Returns when the whole tree is gone. Of its files, this process keeps only stderr."""
         reason, by_keyboard = "", False
-        with _awaiting(awaited, keeper.fileno()):
-            # On a terminal it shares our process group, so the shell's job control just works.
-            group = os.getpgrp() if self._on_terminal else 0
-            keeper.start(
+        with _noting_signals(set(_RELAYED) - set(self._ignored)) as signals:
+            command = keeper.start(
                 argv,
                 Path.cwd(),
                 env,
                 self._descriptors,
-                group=group,
+                group=os.getpgrp(),
                 ignored=self._ignored,
                 role="only",
             )
+            self._let_go_of_files()
             poller = select.poll()
-            poller.register(keeper, select.POLLIN)
+            for descriptor in (keeper.fileno(), signals):
+                poller.register(descriptor, select.POLLIN)
             while keeper.leftovers is None:
-                if poller.poll(0):
+                running = not (reason or command.exit or keeper.expired)
+                ready = dict(poller.poll(look_every * 1000 if look_every and running else None))
+                if signals in ready:
+                    for number in os.read(signals, 64):
+                        shared = self._relay(keeper, number, running=running)
+                        by_keyboard |= shared and number == signal.SIGINT and self._on_terminal
+                elif ready:
                     keeper.receive()
-                    continue
-                running = not (reason or keeper.exit)
-                seconds = min(next_look() - time.monotonic(), 3600) if running else 3600
-                if seconds <= 0:
-                    if reason := reason_to_stop():
-                        keeper.end()
-                elif (info := signal.sigtimedwait(awaited, seconds)) and info.si_signo in _RELAYED:
-                    typed = info.si_code == _FROM_KERNEL and info.si_signo != signal.SIGHUP
-                    by_keyboard |= typed and info.si_signo == signal.SIGINT
-                    self._relay(keeper, info.si_signo, typed=typed, running=running)
-        return Ending(keeper.exit or Exit(1, trouble="it could not be ended"), reason, by_keyboard)
+                    self._follow_suspension(keeper, command)
+                elif reason := reason_to_stop():
+                    keeper.end()
+        return Ending(command.exit or Exit(1, trouble="it could not be ended"), reason, by_keyboard)
 
-    def _relay(self, keeper: Keeper, number: int, *, typed: bool, running: bool) -> None:
-        if not running:
-            if number in _STOPPING:
-                keeper.hurry()
-        elif not typed:
-            # Off a terminal it has a group of its own, which whoever signals ours cannot reach.
-            keeper.send_signal(number, group=number in _STOPPING and not self._on_terminal)
+    def close(self) -> None:
+        self._witness.close()
+
+    def _let_go_of_files(self) -> None:
+        """Whoever is at the other end of a pipe must notice when the command closes it."""
+        nothing = os.open(os.devnull, os.O_RDWR)
+        for number in self._descriptors.keys() - {2}:
+            os.dup2(nothing, number, inheritable=False)
+        os.close(nothing)
+
+    def _relay(self, keeper: Keeper, number: int, *, running: bool) -> bool:
+        """True if the whole group got the signal."""
+        shared = self._witness.also_got(number)
+        if not running and number in _STOPPING:
+            keeper.hurry()
+        elif not shared:
+            keeper.send_signal(number)
+        return shared
+
+    def _follow_suspension(self, keeper: Keeper, command: Command) -> None:
+        """The shell waits for this process, and so cannot see the command stop by itself."""
+        if not (command.suspended and self._on_terminal):
+            return
+        command.suspended = False
+        time.sleep(_SETTLE)  # It may be news of a Ctrl-Z, which `fg` is just undoing.
+        if (process := procfs.find(command.pid)) and process.stopped:
+            signal.raise_signal(signal.SIGTSTP)
+            keeper.send_signal(signal.SIGCONT)
+
+
+class _Witness:
+    """An idle member of this process group. Nothing else tells a group's signal from one's own."""
+
+    def __init__(self) -> None:
+        self._socket, theirs = socket.socketpair()
+        mask = signal.pthread_sigmask(
+            signal.SIG_BLOCK, (*_RELAYED, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+        )
+        self._pid = os.fork()
+        if self._pid == 0:
+            try:
+                os.dup2(theirs.fileno(), 0)
+                os.closerange(1, os.sysconf("SC_OPEN_MAX"))
+                while question := os.read(0, 1):
+                    os.write(0, b"y" if signal.sigtimedwait(question, _SETTLE) else b"n")
+            finally:
+                os._exit(0)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        theirs.close()
+        self._socket.settimeout(2)
+
+    def also_got(self, number: int) -> bool:
+        try:
+            self._socket.sendall(bytes([number]))
+            return self._socket.recv(64).endswith(b"y")
+        except OSError:
+            return False
+
+    def close(self) -> None:
+        os.kill(self._pid, signal.SIGKILL)
+        os.waitpid(self._pid, 0)
+        self._socket.close()
 
 
 @contextlib.contextmanager
-def _awaiting(numbers: set[signal.Signals], socket: int) -> Iterator[None]:
-    """Have signals queue up, since only sigtimedwait tells who sent one. The socket sends SIGIO."""
-    main = threading.get_ident()
-    # A thread of the GPU driver does not have them blocked, and may be the one that gets them.
-    handlers = {
-        number: signal.signal(number, lambda number, _: signal.pthread_kill(main, number))
-        for number in numbers
-    }
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
-    flags = fcntl.fcntl(socket, fcntl.F_GETFL)
-    fcntl.fcntl(socket, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(socket, fcntl.F_SETFL, flags | os.O_ASYNC)
+def _noting_signals(numbers: set[signal.Signals]) -> Iterator[int]:
+    """Gives a pipe that gets each signal's number."""
+    read, write = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(write, warn_on_full_buffer=False)
+    handlers = {number: signal.signal(number, lambda *_: None) for number in numbers}
     try:
-        yield
+        yield read
     finally:
-        fcntl.fcntl(socket, fcntl.F_SETFL, flags)
+        signal.set_wakeup_fd(-1)
         for number, handler in handlers.items():
-            signal.signal(number, signal.SIG_IGN)  # Discards one that is pending.
             signal.signal(number, handler)
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        os.close(read)
+        os.close(write)
 
 
-def _passes(descriptor: int) -> bool:
+def _is_inherited(descriptor: int) -> bool:
     try:
         return os.get_inheritable(descriptor)
     except OSError:

@@ -12,10 +12,9 @@ from typing import Any, Literal, Self
 
 from msgspec import Struct
 
-from rigrun.guest import cgroups, markers, wire
+from rigrun.guest import cgroups, markers, procfs, wire
 from rigrun.process.trees import cgroup_name, tree_under
 
-_KILL_PATIENCE = 5.0
 _BOOT = "import sys; sys.path.append(sys.argv.pop(1)); from rigrun.guest.keeper import main; "
 
 
@@ -42,6 +41,7 @@ class Command(Struct):
     program: str
     pid: int = 0
     exit: Exit | None = None
+    suspended: bool = False
 
 
 class Leftovers(Struct, frozen=True):
@@ -56,6 +56,7 @@ class Keeper:
         self.grace = grace
         self.commands: list[Command] = []
         self.stopping = False
+        self.expired = False
         self.leftovers: Leftovers | None = None  # Set once the tree has ended.
         self.survivors: tuple[str, ...] = ()  # Of the last stop.
         marker = markers.new()
@@ -142,9 +143,13 @@ class Keeper:
         self._send(request, list(descriptors.values()))
         return command
 
-    def send_signal(self, number: int, *, group: bool = False) -> None:
-        """Signal the command alone, or the process group that it leads."""
-        self._send(("signal", int(number), group))
+    def send_signal(self, number: int) -> None:
+        """Signal the command alone."""
+        self._send(("signal", int(number)))
+
+    def limit(self, seconds: float) -> None:
+        """Have the tree ended after this long, even if rigrun is suspended then."""
+        self._send(("limit", seconds))
 
     def stop(self, first: int = signal.SIGINT) -> None:
         """Begin to end the command's whole tree. `stopping` is true until that is done."""
@@ -178,6 +183,10 @@ class Keeper:
         elif kind == "failed":
             command = self.commands[values[0]]
             command.exit = _start_failure(command.program, values[1])
+        elif kind == "suspended":
+            self.commands[values[0]].suspended = True
+        elif kind == "expired":
+            self.expired = True
         elif kind == "stopped":
             self.stopping, self.survivors = False, tuple(values[0])
         elif kind == "ended":
@@ -205,7 +214,7 @@ class Keeper:
 
     def _take_over(self) -> None:
         self._process.wait()
-        survivors = tuple(str(process) for process in self.tree.kill(_KILL_PATIENCE))
+        survivors = tuple(str(process) for process in self.tree.kill(procfs.KILL_PATIENCE))
         self.stopping, self.leftovers = False, Leftovers(survivors=survivors)
         trouble = f"its keeper (pid {self._process.pid}) was killed, so its processes were ended"
         for command in self.commands:

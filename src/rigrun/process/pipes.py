@@ -31,10 +31,10 @@ class Pipes:
             poller.register(descriptor, select.POLLIN)
         seconds = min(max(deadline - time.monotonic(), 0), 3600)
         ready = {descriptor for descriptor, _ in poller.poll(seconds * 1000)}
-        ours = ready & self._sinks.keys()
+        ours = [descriptor for descriptor in self._sinks if descriptor in ready]  # Oldest first.
         for descriptor in ours:
             self._read(descriptor)
-        return ready - ours
+        return ready.difference(ours)
 
     def drain(self) -> None:
         for descriptor in list(self._sinks):

@@ -56,7 +56,7 @@ class _JaxWatcher:
             return
         self.done = True
         # Subclassing registers it. Being the first, it is asked before Slurm's and the clouds'.
-        answers: "dict[str, Callable[..., object]]" = {
+        answers: dict[str, Callable[..., object]] = {
             "is_env_present": lambda: "JAX_COORDINATOR_ADDRESS" in os.environ,
             "get_coordinator_address": lambda *_, **__: os.environ["JAX_COORDINATOR_ADDRESS"],
             "get_process_count": lambda: int(os.environ["WORLD_SIZE"]),
