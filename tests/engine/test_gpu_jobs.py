@@ -32,6 +32,16 @@ SETTINGS = """
         ("a: {runs-on: ubuntu-22.04, env: {CUDA_VISIBLE_DEVICES: 0}, STEPS}", 0, "nothing"),
         ("a: {runs-on: x, env: {CUDA_VISIBLE_DEVICES: -1}, STEPS}", 0, "nothing"),
         ("a: {runs-on: x, steps: [{run: 'date # --gpus all'}, {run: x --num--gpus 2}]}", 0, "nothing"),
+        ("a: {runs-on: x, steps: [{run: 'train.py --gpus 0,1'}]}", 2, "--gpus 0,1"),
+        ("a: {runs-on: x, env: {CUDA_VISIBLE_DEVICES: 1}, steps: [{run: train.py --gpus 0}]}", 2, "DEVICES=1"),
+        ("a: {runs-on: x, env: {G: '0,1'}, steps: [{run: x, env: {CUDA_VISIBLE_DEVICES: '${{ env.G }}'}}]}", 2, "=0,1"),
+        ("a: {runs-on: x, env: {G: 3}, steps: [{run: 'x --gpus ${{ env.N }}', env: {N: '${{ env.G }}'}}]}", 3, "--gpus 3"),
+        ("a: {runs-on: ubuntu-latest, steps: [{run: docker ps; submit.py --gpus 8}]}", 0, "nothing"),
+        ("a: {runs-on: ubuntu-latest, steps: [{run: podman run --gpus 2 x}]}", 2, "--gpus 2"),
+        ("a: {runs-on: x, steps: [{if: runner.os == 'macOS' && steps.s.outcome, run: x --gpus 2}]}", 0, "nothing"),
+        ("a: {runs-on: x, steps: [{if: \"!always() || github.event_name != 'push'\", run: x --gpus 2}]}", 2, "--gpus 2"),
+        ("a: {runs-on: x, steps: [{if: env.LATER, run: x --gpus 2}]}", 2, "--gpus 2"),
+        ("a: {runs-on: x, steps: [{if: github.workspace, run: x --gpus 2}]}", 2, "--gpus 2"),
     ],
 )  # fmt: skip
 def test_where_a_need_comes_from(project, job, count, reason):
@@ -157,3 +167,59 @@ def test_two_runs_use_every_card_and_share_none(project):
         in_use ^= {card}
         most = max(most, len(in_use))
     assert (len(lines), most) == (32, 4)
+
+
+def test_a_step_that_a_leg_skips_adds_nothing_to_its_need(project):
+    steps = """
+        - {if: matrix.n == 1, run: date, env: {CUDA_VISIBLE_DEVICES: 0}}
+        - {if: matrix.n == 2, run: date, env: {CUDA_VISIBLE_DEVICES: '0,1'}}
+    """
+    done = project.steps(steps, job="strategy: {matrix: {n: [1, 2, 3]}}").passed()
+    assert [job["need"] for job in done.record["jobs"]] == [1, 2, 0]
+
+
+@pytest.mark.parametrize(
+    ("runs_on", "step", "foreseen"),
+    [
+        ("gpu", "{run: date, env: {CUDA_VISIBLE_DEVICES: 1}}", True),
+        ("linux", "{run: date, env: {CUDA_VISIBLE_DEVICES: all}}", True),
+        ("linux", "{run: date, env: {CUDA_VISIBLE_DEVICES: '${{ steps.s.outputs.n }}'}}", False),
+        ("linux", 'run: echo CUDA_VISIBLE_DEVICES=$((0)) >> "$GITHUB_ENV"', False),
+    ],
+)
+def test_a_mask_that_leaves_no_gpu_fails_its_step(project, runs_on, step, foreseen):
+    steps = f'- {{id: s, run: echo n=0 >> "$GITHUB_OUTPUT"}}\n- {step}'
+    done = project.steps(steps, runs_on=runs_on)
+    assert (done.code, done.step_states()) == (1, ["success", "failure"])
+    assert "set jobs.main.gpus" in done.job()["reason"]
+    assert (
+        "set jobs.main.gpus" in project.steps(steps, "--dry-run", runs_on=runs_on).out
+    ) == foreseen
+    project.write("rigrun.toml", "[jobs.main]\ngpus = 0")
+    project.steps(steps, runs_on=runs_on).passed()
+
+
+@pytest.mark.parametrize("mask", ["''", "-1", "none"])
+def test_a_mask_may_hide_every_gpu_on_purpose(project, mask):
+    steps = f'- run: echo "[$CUDA_VISIBLE_DEVICES]"\n  env: {{CUDA_VISIBLE_DEVICES: {mask}}}'
+    assert project.steps(steps, runs_on="gpu").passed().log() == "[]\n"
+
+
+def test_a_need_that_cannot_be_met_names_the_setting(project):
+    assert "[jobs.main] gpus = N" in project.steps("- run: date", runs_on="gpu-8").job()["reason"]
+
+
+def test_a_need_that_earlier_jobs_decide_is_not_judged_early(project):
+    workflow = """
+        jobs:
+          a: {runs-on: linux, outputs: {mask: '0'}, steps: [{run: date}]}
+          b:
+            needs: a
+            runs-on: linux
+            env: {M: "${{ needs.a.outputs.mask || '0,1,2,3' }}"}
+            steps: [{run: date, env: {CUDA_VISIBLE_DEVICES: '${{ env.M }}'}}]
+    """
+    preview = project.run(workflow, "--dry-run").json()["jobs"][1]
+    assert preview["open_question"] == "its GPU need depends on earlier jobs"
+    assert (preview["legs"][0]["gpus_known"], preview["legs"][0]["notes"]) == (False, [])
+    assert project.run(workflow).passed().job("b")["need"] == 1

@@ -266,4 +266,56 @@ def test_a_job_travels_as_plain_data(project, monkeypatch):
     run.go(Elsewhere(), Cancel(), lambda folder: lambda event: None)
     ((spec, encoded),) = sent
     assert msgspec.json.decode(encoded, type=JobSpec) == spec
+    assert spec.labels == ("gpu",)
     assert str(project.base).encode() not in encoded
+
+
+@pytest.mark.parametrize("keys", [{"if_": "false"}, {"runs_on": "macos-14"}])
+def test_a_named_job_that_did_not_run_fails_the_run(project, keys):
+    done = project.run(jobs(job("a"), job("b", needs="a", **keys)), "--job=a", "--job=b")
+    assert (done.code, done.record["reason"]) == (1, "nothing ran in b")
+
+
+BAD_JSON = '"${{ fromJSON(vars.LIST) }}"'
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"runs_on": "'${{ matrix.oss }}'", "strategy": "{matrix: {os: [linux]}}"},
+        {"strategy": f"{{matrix: {{x: {BAD_JSON}}}}}"},
+        {"env": f"{{X: {BAD_JSON}}}"},
+        {"if_": BAD_JSON},
+    ],
+)
+def test_an_error_that_is_certain_is_refused_before_anything_runs(project, keys):
+    workflow = jobs(job("a", """'touch "$OUT/ran"'"""), job("b", needs="a", **keys))
+    for flags in ([], ["--dry-run"]):
+        done = project.run(workflow, "--var=LIST=[", *flags)
+        assert (done.code, done.out) == (2, "")
+        assert "ci.yml:4:" in done.err
+    assert not (project.out / "ran").exists()
+
+
+def test_such_an_error_in_a_conditional_job_is_a_warning_at_the_start(project):
+    workflow = jobs(job("a"), job("b", needs="a", if_="false", runs_on=BAD_JSON))
+    err = project.run(workflow).passed().err
+    assert err.index("job b will fail if it runs") < err.index("[a] ---")
+    assert "fromJSON" in project.run(workflow, "--dry-run").json()["jobs"][1]["error"]
+
+
+def test_what_earlier_jobs_will_provide_is_no_error(project):
+    late = "'${{ fromJSON(needs.a.outputs.x) }}'"
+    keys = dict.fromkeys(("name_", "continue_on_error"), late)
+    workflow = jobs(
+        job("a", outputs="{x: 'true'}"),
+        job("b", needs="a", **keys),
+        job("c", needs="a", if_=late, env=f"{{X: {late}}}"),
+    )
+    done = project.run(workflow).passed()
+    assert (done.job("b")["name"], done.record["annotations"]) == ("true", [])
+
+
+def test_the_hint_for_an_unknown_label_is_valid_toml(project):
+    (note,) = project.steps("- run: date", runs_on="linux.g5.gpu").record["annotations"]
+    assert '[runners."linux.g5.gpu"]' in note["message"]

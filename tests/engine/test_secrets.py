@@ -77,3 +77,58 @@ def test_a_secret_is_masked_in_an_error_about_the_file(project):
 def test_a_secret_that_is_a_common_word_breaks_nothing(project, secret):
     project.steps("- run: echo ::error::x", f"--secret=S={secret}").passed()
     assert project.rigrun("runs", "--json").json()[0]["jobs"][0]["state"] == "success"
+
+
+def test_commands_count_after_a_progress_bar(project):
+    done = project.steps(r"""
+        - run: |
+            printf '\r50%%' >&2; echo "::add-mask::$(echo made | rev)"; echo made | rev >&2
+            printf '60%%\r'; echo "::error::broke"
+    """).passed()
+    assert b"edam" not in stored(project)
+    assert [each["message"] for each in done.record["annotations"]] == ["broke"]
+
+
+def test_a_mask_on_one_stream_is_in_time_for_the_other(project):
+    done = project.steps("""
+        - run: |
+            for n in $(seq 200); do
+              echo noise >&2; echo "::add-mask::out-$n."; echo "out-$n." >&2
+              echo noise; echo "::add-mask::err-$n." >&2; echo "err-$n."
+            done
+    """).passed()
+    assert sorted(done.log().split()) == ["***"] * 400 + ["noise"] * 400
+
+
+def test_a_call_of_sudo_is_masked_before_it_is_shortened(project):
+    steps = "- run: |\n    true\n    sudo " + "x" * 190 + " ${{ secrets.T }}"
+    done = project.steps(steps, f"--secret=T={SECRET}")
+    assert "x ***`" in done.job()["reason"]
+    assert SECRET[:5].encode() not in stored(project) + done.text.encode()
+
+
+@pytest.mark.parametrize(
+    ("step", "flags"), [("rn: x", []), ("uses: some/action@v1", ["--dry-run"])]
+)
+def test_a_source_line_is_masked_before_it_is_shortened(project, step, flags):
+    secret = "abcdefghij" * 20
+    done = project.steps(f"- {step} # {secret}", f"--secret=T={secret}", *flags)
+    assert "# ***" in done.text
+    assert secret[:10] not in done.text
+
+
+def test_a_secret_is_masked_in_a_name_whose_blanks_were_tidied(project):
+    done = project.steps(
+        "- run: 'true'", "--secret=T=two  words", "--var=V=two  words", job="name: ${{ vars.V }}"
+    )
+    assert done.passed().job()["name"] == "***"
+
+
+def test_an_artifact_cannot_be_named_after_a_secret(project):
+    steps = """
+        - run: touch file
+        - {uses: actions/upload-artifact@v4, with: {name: 'a-${{ secrets.T }}', path: file}}
+    """
+    done = project.steps(steps, f"--secret=T={SECRET}")
+    assert "'a-***' holds a secret" in done.job()["reason"]
+    assert SECRET.encode() not in stored(project)

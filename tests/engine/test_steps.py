@@ -171,3 +171,19 @@ def test_bytes_that_are_not_utf8_pass_through(project):
         0,
         0,
     )
+
+
+def test_output_names_that_differ_in_case_are_one(project):
+    done = project.steps(r"""
+        - {id: s, run: printf 'foo=1\nFOO=2\n' >> "$GITHUB_OUTPUT"}
+        - run: echo ${{ steps.s.outputs.foo }} ${{ join(steps.s.outputs.*) }}
+    """)
+    assert done.passed().log() == "2 2\n"
+
+
+def test_a_variable_that_is_too_long_to_pass_on_is_named(project):
+    done = project.steps("""
+        - run: printf 'BIG=%03000000d' 0 >> "$GITHUB_ENV"
+        - run: date
+    """)
+    assert "the variable BIG takes 2.9 MiB" in done.job()["reason"]

@@ -84,3 +84,35 @@ def test_every_setting_is_documented():
     names = set(setting_names()) - {"run", "gpu"}
     assert [name for name in names if f"| `{name}" not in page] == []
     assert set(POWERS) <= names
+
+
+def test_numbers_and_booleans_are_text_as_they_were_written(load):
+    settings = load({"rigrun.toml": "stop-grace = 1.5\n[env]\nA = 4\nB = true\n[vars]\nPY = 3.10"})
+    assert (settings.env, settings.vars) == ({"A": "4", "B": "true"}, {"PY": "3.10"})
+    assert settings.stop_grace == 1.5
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "start"),
+    [
+        ("rigrun.toml", '[jobs.a]\ngpus = 1\n[jobs.b]\ngpus = "two"', ":4:1: 'jobs.b.gpus'"),
+        ("rigrun.toml", "[env]\nA = [1]", ":2:1: 'env.A'"),
+        ("rigrun.toml", "run = 1", ":1:1: 'run'"),
+        ("pyproject.toml", "[x]\njobs = 1\n[tool.rigrun]\nrun.jobs = 0", ":4:5: 'run.jobs'"),
+    ],
+)
+def test_a_wrong_value_is_placed(load, file, text, start):
+    with pytest.raises(InputError) as caught:
+        load({file: text})
+    assert f"{file}{start} has a wrong value" in str(caught.value)
+
+
+def test_an_error_does_not_quote_a_secret(load):
+    with pytest.raises(InputError, match=r"secrets\.PIN") as caught:
+        load({"rigrun/config.toml": "[secrets]\nPIN = 987654"})
+    assert "987654" not in str(caught.value)
+
+
+def test_a_label_with_dots_is_to_be_quoted(load):
+    with pytest.raises(InputError, match=r'Quote .* \[runners\."linux\.g5\.gpu"\]'):
+        load({"rigrun.toml": "[runners.linux.g5.gpu]\ngpus = 1"})

@@ -6,11 +6,13 @@ import click
 from msgspec import Struct
 
 from rigrun.cli.printing import paint, print_json, table
+from rigrun.engine.demand import foresee_empty_mask
 from rigrun.engine.expansion import Placed
 from rigrun.engine.preview import JobPreview
 from rigrun.engine.runs import Run
 from rigrun.model.units import counted
 from rigrun.model.work import Executor, JobResult, JobSpec
+from rigrun.workflow.dialect import Dialect
 
 
 class LegReport(Struct):
@@ -19,6 +21,7 @@ class LegReport(Struct):
     gpus: int
     gpus_reason: str
     notes: tuple[str, ...]
+    gpus_known: bool  # If not, earlier jobs have a say, and `gpus` is a guess.
 
 
 class JobReport(Struct):
@@ -27,6 +30,7 @@ class JobReport(Struct):
     condition: str
     open_question: str
     legs: tuple[LegReport, ...]
+    error: str
 
 
 class Report(Struct):
@@ -39,8 +43,9 @@ class Report(Struct):
 
 def show_preview(run: Run, executor: Executor[JobSpec, JobResult], as_json: bool) -> None:
     facts = run.setup.run
-    jobs = tuple(_job(each, executor) for each in run.setup.previews)
-    unsupported = tuple(str(problem) for problem in run.unsupported)
+    jobs = tuple(_job(each, executor, run.setup.dialect) for each in run.setup.previews)
+    # Masked first, because a long source line is cut when its problem becomes text.
+    unsupported = tuple(str(run.masker.fields(problem)) for problem in run.unsupported)
     report = run.masker.fields(Report(facts.workflow, facts.file, facts.event, jobs, unsupported))
     if as_json:
         print_json(report)
@@ -48,23 +53,40 @@ def show_preview(run: Run, executor: Executor[JobSpec, JobResult], as_json: bool
         click.echo("\n".join(_lines(report)))
 
 
-def _job(preview: JobPreview, executor: Executor[JobSpec, JobResult]) -> JobReport:
+def _job(
+    preview: JobPreview, executor: Executor[JobSpec, JobResult], dialect: Dialect
+) -> JobReport:
     job = preview.job
-    legs = tuple(
-        LegReport(leg.name, leg.labels, leg.need.count, leg.need_reason, _notes(leg, executor))
-        for leg in preview.legs
-    )
+    legs = tuple(_leg(leg, executor, dialect) for leg in preview.legs)
     condition = " ".join(job.condition.text.split()) if job.condition else ""
-    return JobReport(job.id, job.needs, condition, preview.open_question, legs)
+    error = str(preview.error or "")
+    return JobReport(job.id, job.needs, condition, preview.open_question, legs, error)
 
 
-def _notes(leg: Placed, executor: Executor[JobSpec, JobResult]) -> tuple[str, ...]:
-    if leg.other_system:
-        return (f"not run: it needs {leg.other_system}",)
+def _leg(leg: Placed, executor: Executor[JobSpec, JobResult], dialect: Dialect) -> LegReport:
+    demand = leg.demand
+    known = not (demand.waits_for_jobs and leg.job.needs)
     notes = [f"unknown label '{label}': runs here" for label in leg.unknown_labels]
+    if leg.other_system:
+        notes = [f"not run: it needs {leg.other_system}"]
+    elif known and (failure := _foreseen_failure(leg, executor, dialect)):
+        notes.append(f"would fail: {failure}")
+    reason = demand.reason if known else "not known yet"
+    return LegReport(leg.name, leg.labels, demand.count, reason, tuple(notes), known)
+
+
+def _foreseen_failure(leg: Placed, executor: Executor[JobSpec, JobResult], dialect: Dialect) -> str:
     if refusal := executor.refusal(leg.need):
-        notes.append(f"would fail: it {refusal}")
-    return tuple(notes)
+        return leg.explain(refusal)
+    if leg.demand.may_lack_gpus:
+        return ""
+    return foresee_empty_mask(leg.job, leg.scope, dialect, leg.demand.count)
+
+
+def _gpus(leg: LegReport) -> str:
+    if not leg.gpus_known:
+        return "? GPUs"
+    return counted(leg.gpus, "GPU") if leg.gpus else "no GPU"
 
 
 def _lines(report: Report) -> Iterator[str]:
@@ -76,10 +98,12 @@ def _lines(report: Report) -> Iterator[str]:
             yield f"  if {job.condition}"
         if job.open_question:
             yield f"  not known yet: {job.open_question}"
+        if job.error:
+            yield paint(f"  would fail if it runs: {job.error}", "yellow")
         rows = [
             (
                 f"  {leg.name}",
-                counted(leg.gpus, "GPU") if leg.gpus else "no GPU",
+                _gpus(leg),
                 "; ".join((leg.gpus_reason, *(paint(note, "yellow") for note in leg.notes))),
             )
             for leg in job.legs

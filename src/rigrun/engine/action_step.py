@@ -37,6 +37,19 @@ def run_action(
     action.perform(_Context(job, log, apply, call.version, inputs, env))
 
 
+class _Captured:
+    """A stream that is kept, not logged."""
+
+    def __init__(self) -> None:
+        self.chunks: list[bytes] = []
+
+    def feed(self, chunk: bytes) -> None:
+        self.chunks.append(chunk)
+
+    def foresee(self, data: bytes) -> None:
+        """It holds no commands."""
+
+
 class _Context:
     """See ActionContext."""
 
@@ -78,19 +91,19 @@ class _Context:
         check: bool = True,
     ) -> tuple[int, str]:
         self.stop_if_asked()
-        output: list[bytes] = []
+        output = _Captured()
         exit = self._job.sandbox.run(
             argv,
-            cwd or self.workspace,
+            self.step_path(cwd or self.workspace),
             self.env if env is None else env,
             self._job.watch,
-            output.append,
-            self._log.feed,
+            output,
+            self._log.errors,
         )
         self.stop_if_asked()
         if check and exit.code:
             raise RigrunError(exit.trouble or f"`{' '.join(argv)}` failed: {exit}")
-        return exit.code, os.fsdecode(b"".join(output))
+        return exit.code, os.fsdecode(b"".join(output.chunks))
 
     def stop_if_asked(self) -> None:
         if self._job.watch.verdict() != "go on":
@@ -98,6 +111,9 @@ class _Context:
 
     def apply(self, command: Command) -> None:
         self._apply(command)
+
+    def holds_secret(self, text: str) -> bool:
+        return self._job.masker.holds_secret(text)
 
     def announce(self, artifact: Artifact) -> None:
         self._job.emit(ArtifactStored(self._job.spec.key, artifact))

@@ -16,7 +16,7 @@ from rigrun.model.errors import InputError, RigrunError
 from rigrun.model.events import Emit, Event, JobState, Output
 from rigrun.model.plan import Job
 from rigrun.model.scope import JobOutcome, RunFacts, Scope
-from rigrun.model.settings import Settings
+from rigrun.model.settings import Settings, toml_key
 from rigrun.model.work import Cancel, Executor, JobResult, JobSpec
 from rigrun.workflow.dialect import Dialect
 
@@ -27,6 +27,7 @@ class Setup(Struct, frozen=True):
     dialect: Dialect
     settings: Settings
     previews: Sequence[JobPreview]  # The selected jobs, each after its needs.
+    named: Sequence[str]  # The ids of those that were asked for by name.
     most_without_lease: int
     allow_sudo: bool
     strict: bool
@@ -50,7 +51,7 @@ class Controller:
         self._states: dict[str, list[JobState]] = {}
         self._outputs: dict[str, dict[str, str]] = {}
         self._told_labels: set[str] = set()
-        self._steps_run = 0
+        self._ran: set[str] = set()  # The jobs in which a step ran.
         self._cancelled = ""
         self._forced = False
         self._bug: BaseException | None = None
@@ -99,18 +100,24 @@ class Controller:
         return bool(self._slots)
 
     def _fail_hopeless_jobs(self) -> None:
-        """A need that can never be met is reported now, not after an hour of building."""
+        """What is bound to go wrong is reported now, not after an hour of building."""
         for each in self._setup.previews:
             job, legs = each.job, [leg for leg in each.legs if not leg.other_system]
+            if each.error:
+                message = f"job {job.id} will fail if it runs: {each.error}"
+                self._emit(events.Annotation("warning", message))
             if each.open_question or not job.needs:
                 continue
-            refusals = [self._executor.refusal(leg.need) for leg in legs]
-            chain = [job, *(self._jobs[id] for id in schedule.ancestors(job, self._jobs))]
-            if legs and all(refusals) and not any(link.condition for link in chain):
+            refusals = [leg.explain(why) for leg in legs if (why := self._refusal(leg))]
+            if refusals and len(refusals) == len(legs) and not each.conditional:
                 del self._unopened[job.id]
                 self._queue(job, each.legs)
-            elif refusal := next(filter(None, refusals), ""):
-                self._emit(events.Annotation("warning", f"job {job.id} {refusal}"))
+            elif refusals:
+                message = f"job {job.id} will fail if it runs: {refusals[0]}"
+                self._emit(events.Annotation("warning", message))
+
+    def _refusal(self, leg: Placed) -> str:
+        return "" if leg.other_system else self._executor.refusal(leg.need)
 
     def _scope_for(self, job: Job) -> Scope:
         above = (self._outcomes[id] for id in schedule.ancestors(job, self._jobs))
@@ -146,12 +153,12 @@ class Controller:
         self._outcomes[job.id] = JobOutcome(schedule.combine([state]))
 
     def _queue(self, job: Job, legs: list[Placed]) -> None:
-        refusals = ["" if leg.other_system else self._executor.refusal(leg.need) for leg in legs]
+        refusals = [self._refusal(leg) for leg in legs]
         self._legs_left[job.id], self._states[job.id], self._outputs[job.id] = len(legs), [], {}
         for leg in legs:
             self._placed[leg.key] = leg
             self._slots[leg.key] = schedule.Slot(leg.key, job.id, leg.need, leg.leg.max_parallel)
-            count, reason = leg.need.count, leg.need_reason
+            count, reason = leg.demand.count, leg.demand.reason
             self._emit(events.JobQueued(leg.key, job.id, leg.name, count, reason, leg.labels))
         for leg in legs:
             if leg.other_system:
@@ -160,7 +167,7 @@ class Controller:
                 self._tell_unknown_labels(leg)
         refused = [(leg, why) for leg, why in zip(legs, refusals, strict=True) if why]
         for leg, why in refused:
-            self._end(leg.key, JobResult("failure", f"because of {leg.need_reason}, it {why}"))
+            self._end(leg.key, JobResult("failure", leg.explain(why)))
         for leg, _ in refused:
             self._fail_fast(leg)
 
@@ -169,16 +176,23 @@ class Controller:
             self._told_labels.add(label)
             message = (
                 f"the label '{label}' is unknown, so its jobs run on this machine;"
-                f" [runners.{label}] in rigrun.toml can say how many GPUs it stands for"
+                f" [runners.{toml_key(label)}] in rigrun.toml can say how many GPUs it stands for"
             )
             self._emit(events.Annotation("notice", message))
 
     def _start(self, leg: Placed) -> None:
         self._move(leg.key, leasing=bool(leg.need.count))
         cancel = self._cancels[leg.key] = Cancel()
-        setup = self._setup
         spec = JobSpec(
-            leg.key, leg.name, setup.dialect_name, leg.job, leg.scope, leg.need, setup.allow_sudo
+            key=leg.key,
+            name=leg.name,
+            dialect=self._setup.dialect_name,
+            job=leg.job,
+            scope=leg.scope,
+            need=leg.need,
+            allow_sudo=self._setup.allow_sudo,
+            labels=leg.labels,
+            may_lack_gpus=leg.demand.may_lack_gpus,
         )
         thread = threading.Thread(target=self._execute, args=(spec, cancel), name=leg.key)
         thread.start()
@@ -224,7 +238,8 @@ class Controller:
         del self._slots[key]
         allowed = result.state == "failure" and leg.may_fail
         self._emit(events.JobEnded(key, result.state, result.reason, allowed, result.outputs))
-        self._steps_run += result.steps_run
+        if result.steps_run:
+            self._ran.add(id)
         self._states[id].append("success" if allowed else result.state)
         for name, value in result.outputs.items():
             # Legs that each set a different output all keep theirs.
@@ -266,7 +281,9 @@ class Controller:
             return events.RunEnded("cancelled", self._cancelled)
         if any(outcome.result == "failure" for outcome in self._outcomes.values()):
             return events.RunEnded("failure")
-        if not self._steps_run:
+        if idle := [id for id in self._setup.named if id not in self._ran]:
+            return events.RunEnded("failure", f"nothing ran in {', '.join(idle)}")
+        if not self._ran:
             return events.RunEnded("failure", "nothing ran")
         if self._setup.strict and any("not-run" in states for states in self._states.values()):
             return events.RunEnded("failure", "--strict, and some jobs cannot run on this machine")

@@ -2,10 +2,12 @@
 
 import os
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
 
 from msgspec import Struct
 
+from rigrun.engine.demand import asks_for_a_gpu
 from rigrun.engine.job_folder import JobFolder
 from rigrun.gpus import masks
 from rigrun.gpus.devices import Gpu
@@ -61,23 +63,31 @@ class Declared(Struct, frozen=True):
 
     values: dict[str, str]
     gpus: tuple[Gpu, ...]  # The part of the lease that the mask leaves.
+    # The variable and value of a mask that asks for GPUs, and leaves none.
+    empty_mask: tuple[str, str] | None = None
 
 
 class JobEnvironment:
     def __init__(
-        self, inherited: Mapping[str, str], layer: Layer, folder: JobFolder, lease: Lease | None
+        self,
+        inherited: Mapping[str, str],
+        layer: Layer,
+        folder: JobFolder,
+        lease: Lease | None,
+        inside: Callable[[Path], str],
     ) -> None:
         self._leased = lease.gpus if lease else ()
         self._amd = self._leased[0].vendor == "amd" if self._leased else has_amd_driver()
-        self._folder = folder
-        self._layer_path = layer.path
+        self._guards = inside(folder.guards)
+        self._bash_env = inside(folder.bash_env)
+        self._layer_path = [inside(Path(each)) for each in layer.path]
         self._caller_path = inherited.get("PATH", os.defpath).split(":")
         self._base = {name: value for name, value in inherited.items() if name not in layer.unset}
         self._base |= layer.env
-        self._base["GIT_CONFIG_GLOBAL"] = str(folder.git_config)
+        self._base["GIT_CONFIG_GLOBAL"] = inside(folder.git_config)
         # Without it, git in an empty workspace would find any repository around rigrun's home.
-        self._base["GIT_CEILING_DIRECTORIES"] = str(folder.path)
-        self._base[JOB_HOME] = str(folder.private / "home")
+        self._base["GIT_CEILING_DIRECTORIES"] = inside(folder.path)
+        self._base[JOB_HOME] = inside(folder.private / "home")
         if lease:
             self._base[LEASE] = lease.variables[LEASE]
         self.nothing_declared = Declared({}, self._leased)
@@ -92,7 +102,7 @@ class JobEnvironment:
 
         A mask that is not `literal` was computed, and may be a copy of what rigrun exported.
         """
-        gpus, warning = below.gpus, ""
+        gpus, empty_mask, warning = below.gpus, below.empty_mask, ""
         exported = self._masks(gpus)
         for name, mask in values.items():
             if name not in masks.NAMES or name not in exported:
@@ -100,13 +110,14 @@ class JobEnvironment:
             if name not in literal and mask == exported[name]:
                 continue
             gpus = self._translate(mask, computed=name not in literal)
+            empty_mask = (name, mask) if asks_for_a_gpu(mask) and not gpus else None
             asked = [entry for entry in masks.entries(mask) if not entry.startswith("-")]
             if self._leased and len(gpus) < len(asked):
                 held = counted(len(self._leased), "GPU")
                 warning = f"{name}={mask} reaches past the job's lease of {held}"
         merged = below.values | dict(values)
         shown = {name: mask for name, mask in self._masks(gpus).items() if name in merged}
-        return Declared(merged | shown, gpus), warning
+        return Declared(merged | shown, gpus, empty_mask), warning
 
     def _translate(self, mask: str, *, computed: bool) -> tuple[Gpu, ...]:
         if mask.strip() == "all":
@@ -126,11 +137,11 @@ class JobEnvironment:
     ) -> dict[str, str]:
         own = {name: v for name, v in declared.values.items() if not dialect.is_predefined(name)}
         env = self._base | dict(predefined) | own | self._masks(declared.gpus)
-        front = [str(self._folder.guards), *reversed(added_paths)]
+        front = [self._guards, *reversed(added_paths)]
         env["PATH"] = ":".join(dict.fromkeys(front + self._with_layer(env.get("PATH", os.defpath))))
         env["RIGRUN_PATH"] = env["PATH"]
         env["RIGRUN_BASH_ENV"] = env.get("BASH_ENV", "")
-        env["BASH_ENV"] = str(self._folder.bash_env)
+        env["BASH_ENV"] = self._bash_env
         if env["RIGRUN_BASH_ENV"] == env["BASH_ENV"]:  # A step wrote its whole environment back.
             env["RIGRUN_BASH_ENV"] = self._base.get("BASH_ENV", "")
         return env

@@ -5,7 +5,7 @@ import re
 
 from msgspec import Struct, structs
 
-from rigrun.engine.demand import GPU_LABEL, HOSTED_LABEL, gpus_needed
+from rigrun.engine.demand import GPU_LABEL, Demand, gpus_needed
 from rigrun.model.plan import Job, Template
 from rigrun.model.scope import Leg, Scope
 from rigrun.model.settings import Settings
@@ -21,8 +21,7 @@ class Placed(Struct, frozen=True):
     job: Job
     scope: Scope
     labels: tuple[str, ...]
-    need: Need
-    need_reason: str
+    demand: Demand
     other_system: str  # "macOS" or "Windows" for a leg that cannot run here.
     unknown_labels: tuple[str, ...]
     may_fail: bool
@@ -30,6 +29,17 @@ class Placed(Struct, frozen=True):
     @property
     def leg(self) -> Leg:
         return self.scope.leg or Leg()
+
+    @property
+    def need(self) -> Need:
+        return Need(self.demand.count)
+
+    def explain(self, refusal: str) -> str:
+        """An executor's refusal of the need, with its cause and the way out."""
+        return (
+            f"because of {self.demand.reason}, it {refusal};"
+            f" `[jobs.{self.job.id}] gpus = N` in rigrun.toml sets its need"
+        )
 
 
 def expand(job: Job, scope: Scope, dialect: Dialect, settings: Settings) -> list[Placed]:
@@ -40,7 +50,6 @@ def expand(job: Job, scope: Scope, dialect: Dialect, settings: Settings) -> list
 def place(job: Job, scope: Scope, dialect: Dialect, settings: Settings) -> Placed:
     leg = scope.leg or Leg()
     labels = dialect.labels(job.runs_on, scope) if job.runs_on else ()
-    count, reason = gpus_needed(job, labels, scope, dialect, settings)
     name = " ".join((dialect.text(job.name, scope) if job.name else "").split()) or job.id
     if leg.label and not isinstance(job.name, Template):
         name += f" ({' '.join(leg.label.split())})"
@@ -50,10 +59,9 @@ def place(job: Job, scope: Scope, dialect: Dialect, settings: Settings) -> Place
         job=job,
         scope=scope,
         labels=labels,
-        need=Need(count),
-        need_reason=reason,
+        demand=gpus_needed(job, labels, scope, dialect, settings),
         other_system=_other_system(labels),
-        unknown_labels=tuple(label for label in labels if not _is_known(label, settings)),
+        unknown_labels=tuple(label for label in labels if not _is_known(label, dialect, settings)),
         may_fail=bool(job.continue_on_error and dialect.flag(job.continue_on_error, scope)),
     )
 
@@ -65,10 +73,10 @@ def _other_system(labels: tuple[str, ...]) -> str:
     return ""
 
 
-def _is_known(label: str, settings: Settings) -> bool:
-    label = label.lower()
-    architecture = _ARCHITECTURES.get(os.uname().machine, "")
-    if re.fullmatch(HOSTED_LABEL, label):
-        return label.endswith("-arm") == (architecture == "arm64")
+def _is_known(label: str, dialect: Dialect, settings: Settings) -> bool:
+    label, machine = label.lower(), os.uname().machine
+    if dialect.hosted_machine(label) == machine:
+        return True
+    architecture = _ARCHITECTURES.get(machine, "")
     known = {"self-hosted", "linux", architecture, *(name.lower() for name in settings.runners)}
     return label in known or bool(re.fullmatch(GPU_LABEL, label))

@@ -2,24 +2,18 @@
 
 import contextlib
 import os
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
+from rigrun.engine.sudo_guard import SudoGuard
 from rigrun.guest import folders
 from rigrun.model.work import JobSpec
-from rigrun.process import beacons
 from rigrun.process.keeper import Keeper
 from rigrun.process.trees import Tree
 from rigrun.store.runs import RunFolder
 
-# Tells rigrun, then waits for the step to be stopped, so that `sudo ... || true` goes no further.
-_SUDO = """#!/bin/sh
-printf 'sudo %.200s\\n' "$*" > {calls}
-exec /bin/sleep 600
-"""
 _SUDO_BY_PATH = """shopt -qo posix || eval '
 function /usr/bin/sudo { sudo "$@"; }
 function /bin/sudo { sudo "$@"; }'
@@ -49,7 +43,7 @@ class JobFolder:
         self.guards = self.private / "guards"
         self.bash_env = self.private / "bash-env"
         self.git_config = self.private / "gitconfig"
-        self.sudo_calls: int | None = None
+        self.sudo: SudoGuard | None = None
         self._allow_sudo = spec.allow_sudo
 
     def create(self, keeper: Keeper, environ: Mapping[str, str]) -> None:
@@ -62,15 +56,12 @@ class JobFolder:
         sudo = "" if self._allow_sudo else _SUDO_BY_PATH
         self.bash_env.write_text(_BASH_ENV.format(sudo=sudo))
         if not self._allow_sudo:
-            calls = str(self.private / "sudo-calls")
-            self.sudo_calls = beacons.light(calls, 0o600)
-            (self.guards / "sudo").write_bytes(os.fsencode(_SUDO.format(calls=shlex.quote(calls))))
-            (self.guards / "sudo").chmod(0o755)
+            self.sudo = SudoGuard(self.guards / "sudo", self.private / "sudo-calls")
 
     def remove(self) -> bool:
-        if self.sudo_calls is not None:
-            os.close(self.sudo_calls)
-            self.sudo_calls = None
+        if self.sudo:
+            self.sudo.close()
+            self.sudo = None
         return folders.remove(str(self.path))
 
 

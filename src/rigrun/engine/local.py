@@ -10,9 +10,9 @@ from rigrun.engine.running_job import RunningJob
 from rigrun.engine.steps import run_job
 from rigrun.engine.watch import JobWatch
 from rigrun.gpus.leases import Lease
-from rigrun.gpus.waiting import WaitCancelled, acquire
 from rigrun.gpus.pool import Pool
 from rigrun.gpus.strays import find_stray
+from rigrun.gpus.waiting import WaitCancelled, acquire
 from rigrun.model import events
 from rigrun.model.errors import InputError
 from rigrun.model.events import Emit

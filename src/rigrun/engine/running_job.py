@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from msgspec import structs
 
+from rigrun.engine.demand import explain_empty_mask
 from rigrun.engine.environment import Declared, JobEnvironment
 from rigrun.engine.job_folder import JobFolder
 from rigrun.engine.watch import JobWatch
@@ -28,6 +29,7 @@ class RunningJob:
         folder: JobFolder,
         environment: JobEnvironment,
         watch: JobWatch,
+        masker: Masker,
         emit: Emit,
     ) -> None:
         self.spec = spec
@@ -37,7 +39,7 @@ class RunningJob:
         self.environment = environment
         self.watch = watch
         self.emit_masked = emit
-        self.masker = Masker(spec.scope.run.secrets.values())
+        self.masker = masker
         self.declared = environment.nothing_declared
         self.added_paths: list[str] = []
         self.defaults: dict[str, str] = {}
@@ -86,6 +88,13 @@ class RunningJob:
         if warning:
             self.warn(warning)
         return declared
+
+    def refuse_empty_mask(self, declared: Declared) -> None:
+        """GPU tests that find no GPU tend to skip themselves, and so to pass."""
+        spec = self.spec
+        if declared.empty_mask and not spec.may_lack_gpus:
+            name, mask = declared.empty_mask
+            raise RigrunError(explain_empty_mask(spec.job.id, name, mask, spec.need.count))
 
     def seconds(self, minutes: Node | None, scope: Scope, default: float) -> float:
         if minutes is None:

@@ -9,11 +9,11 @@ from msgspec import Struct, structs
 
 from rigrun import __version__
 from rigrun.engine.controller import Controller, Setup
-from rigrun.engine.preview import find_unsupported, preview
+from rigrun.engine.preview import find_unsupported, preview, refuse_certain_errors
 from rigrun.engine.schedule import select_jobs
 from rigrun.gpus.records import user_name
 from rigrun.model import events
-from rigrun.model.errors import InputError, Problem, suggest
+from rigrun.model.errors import InputError, suggest
 from rigrun.model.events import Emit, Event, Output
 from rigrun.model.masking import Masker
 from rigrun.model.plan import Plan
@@ -21,7 +21,8 @@ from rigrun.model.scope import RunFacts, Scope, Source
 from rigrun.model.settings import Settings
 from rigrun.model.work import Cancel, Executor, JobResult, JobSpec
 from rigrun.process import beacons
-from rigrun.store.runs import FORCE, RunFolder, RunWriter, new_run_id, next_run_number
+from rigrun.store.run_reading import sweep_dead_beacons
+from rigrun.store.runs import FORCE, RunFolder, RunWriter, host_mark, new_run_id, next_run_number
 from rigrun.workflow.loading import dialect_named
 
 
@@ -52,7 +53,7 @@ class Run:
         event = request.event or dialect.default_event(plan)
         file = Path(plan.file).absolute().parent.resolve() / Path(plan.file).name
         facts = RunFacts(
-            id=new_run_id(),
+            id=0,  # Both are claimed only when it starts.
             number=0,
             workflow=plan.name,
             file=str(file.relative_to(root) if file.is_relative_to(root) else file),
@@ -64,21 +65,21 @@ class Run:
             secrets=settings.secrets | request.secrets,
             env=settings.env | request.env,
         )
-        jobs = select_jobs(plan, request.jobs)
+        previews = preview(select_jobs(plan, request.jobs), facts, dialect, settings)
+        refuse_certain_errors(plan, previews)
         cores = len(os.sched_getaffinity(0))
         self.setup = Setup(
             run=facts,
             dialect_name=plan.dialect,
             dialect=dialect,
             settings=settings,
-            previews=[preview(job, facts, dialect, settings) for job in jobs],
+            previews=previews,
+            named=tuple(dict.fromkeys(request.jobs)),
             most_without_lease=request.most_without_lease or settings.run.jobs or max(cores, 4),
             allow_sudo=request.allow_sudo or settings.run.allow_sudo,
             strict=request.strict,
         )
-        self.unsupported: list[Problem] = find_unsupported(
-            plan, self.setup.previews, containers=request.containers
-        )
+        self.unsupported = find_unsupported(plan, previews, containers=request.containers)
         self.masker = Masker(facts.secrets.values())
 
     def check(self, executor: Executor[JobSpec, JobResult]) -> None:
@@ -94,7 +95,12 @@ class Run:
         cancel: Cancel,
         show: Callable[[RunFolder], Emit],
     ) -> None:
-        """Run it. `show` gives the reader of its events, which is called one event at a time."""
+        """Run it. `show` gives the reader of its events, which is called one event at a time.
+
+        An event is in the run's folder before the reader gets it. The reader must never block:
+        every job, and so every deadline and lease, would wait with it.
+        """
+        sweep_dead_beacons(self._home)
         facts = self.setup.run
         number = next_run_number(self._home, facts.source.repository, facts.file)
         facts = structs.replace(facts, id=new_run_id(), number=number)
@@ -146,6 +152,7 @@ class Run:
             head=facts.source.head,
             user=facts.actor,
             host=os.uname().nodename,
+            host_mark=host_mark(facts.id),
             jobs=tuple(events.PlannedJob(job.id, job.needs) for job in jobs),
         )
 

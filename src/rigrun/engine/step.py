@@ -3,12 +3,11 @@
 import contextlib
 import math
 import os
-from pathlib import Path
 
 from msgspec import structs
 
 from rigrun.engine.action_step import run_action
-from rigrun.engine.environment import Declared, after_login
+from rigrun.engine.environment import after_login
 from rigrun.engine.running_job import RunningJob
 from rigrun.engine.step_log import StepLog
 from rigrun.gpus import masks
@@ -32,6 +31,7 @@ class StepRun:
         self.reason = ""  # Why it failed, or was cancelled or skipped.
         self.exit_code: int | None = None
         self.outputs: dict[str, str] = {}
+        self._output_names: dict[str, str] = {}  # By lower case, as each was first spelled.
         self._annotations = 0
         self._started = False
         self._declared = job.declared
@@ -125,6 +125,7 @@ class StepRun:
         if not isinstance(self.step.work, Script):
             run_action(job, self.log, self.apply, self.step.work, scope, env)
             return
+        job.refuse_empty_mask(self._declared)
         for path in self._files.values():
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o666))
         self._run_script(self.step.work, scope, env)
@@ -144,12 +145,9 @@ class StepRun:
         path = job.folder.private / f"{self.number}{shell.suffix}"
         path.write_bytes(os.fsencode(text + shell.after))
         argv = [word.replace("{0}", job.sandbox.inside(path)) for word in shell.argv]
-        workspace = job.sandbox.inside(job.folder.workspace)
-        cwd = job.sandbox.outside(
-            os.path.join(workspace, setting(script.directory, "working-directory"))
-        )
-        env["PWD"] = job.sandbox.inside(Path(os.path.normpath(cwd)))
-        exit = job.sandbox.run(argv, cwd, env, job.watch, self.log.feed)
+        cwd = os.path.join(job.runner.workspace, setting(script.directory, "working-directory"))
+        env["PWD"] = os.path.normpath(cwd)
+        exit = job.sandbox.run(argv, cwd, env, job.watch, self.log.output, self.log.errors)
         self.exit_code = exit.code
         if exit.code:
             self.reason = str(exit)
@@ -160,7 +158,7 @@ class StepRun:
             case commands.Print(line):
                 self.log.say(line)
             case commands.SetOutput(name, value):
-                self.outputs[name] = value
+                self.outputs[self._output_names.setdefault(name.lower(), name)] = value
             case commands.SetVariable(name, value):
                 self._set_variable(name, value)
             case commands.AddPath(folder):
@@ -184,6 +182,9 @@ class StepRun:
         # A mask is judged against the one that this step was shown, which may be its own.
         shown = self._declared.gpus if name in masks.NAMES else job.declared.gpus
         try:
-            job.declared = job.declare(Declared(job.declared.values, shown), {name: value})
+            declared = job.declare(structs.replace(job.declared, gpus=shown), {name: value})
+            if name in masks.NAMES:
+                job.refuse_empty_mask(declared)
+            job.declared = declared
         except RigrunError as error:
             self.apply(commands.FailStep(str(error)))

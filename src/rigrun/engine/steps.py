@@ -8,9 +8,6 @@ from rigrun.model.plan import Constant, Entries, Node, Step
 from rigrun.model.scope import Result
 from rigrun.model.work import JobResult
 
-_JOB_MINUTES = 360
-_CLEANUP_MINUTES = 5
-
 
 def run_job(job: RunningJob) -> JobResult:
     outputs: dict[str, str] = {}
@@ -35,8 +32,8 @@ def run_job(job: RunningJob) -> JobResult:
 def _begin(job: RunningJob) -> None:
     plan, scope, dialect = job.spec.job, job.scope(), job.dialect
     job.watch.begin_job(
-        job.seconds(plan.timeout_minutes, scope, _JOB_MINUTES),
-        job.seconds(plan.cancel_timeout_minutes, scope, _CLEANUP_MINUTES),
+        job.seconds(plan.timeout_minutes, scope, dialect.job_minutes),
+        job.seconds(plan.cancel_timeout_minutes, scope, dialect.cleanup_minutes),
     )
     event_file = job.sandbox.outside(job.runner.event_file)
     event_file.write_bytes(dialect.event_payload(scope).encode(errors="replace"))

@@ -4,16 +4,17 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
+from rigrun.engine.sudo_guard import SudoGuard
 from rigrun.gpus.strays import LOOK_EVERY
+from rigrun.model.masking import Masker
 from rigrun.model.units import format_duration
 from rigrun.model.work import Cancel
-from rigrun.process import beacons
 from rigrun.process.sandbox import Verdict
 
 
 class JobWatch:
     def __init__(
-        self, cancel: Cancel, sudo_calls: int | None, find_stray: Callable[[], str]
+        self, cancel: Cancel, sudo: SudoGuard | None, masker: Masker, find_stray: Callable[[], str]
     ) -> None:
         self.cancelled = ""  # Why the job is winding down. Its clean-up steps still run.
         self.timed_out = False
@@ -22,7 +23,8 @@ class JobWatch:
         self.step_stop = ""  # Why the current step is being stopped.
         self.step_cancelled = False
         self._cancel = cancel
-        self._sudo_calls = sudo_calls
+        self._sudo = sudo
+        self._masker = masker
         self._find_stray = find_stray
         self._job_limit = self._step_limit = self._cleanup_limit = math.inf
         self._job_deadline = self._step_deadline = self._cleanup_deadline = math.inf
@@ -45,7 +47,7 @@ class JobWatch:
         self._job_deadline = math.inf
 
     def descriptors(self) -> Sequence[int]:
-        return [self._cancel.fileno(), *([] if self._sudo_calls is None else [self._sudo_calls])]
+        return [each.fileno() for each in (self._cancel, self._sudo) if each]
 
     def deadline(self) -> float:
         return min(self._job_deadline, self._step_deadline, self._cleanup_deadline, self._next_look)
@@ -56,8 +58,7 @@ class JobWatch:
         if now >= self._step_deadline:
             self._step_deadline = math.inf
             self._stop(f"timed out after {format_duration(self._step_limit)}")
-        if self._sudo_calls is not None and (calls := beacons.hear(self._sudo_calls)):
-            call = calls.decode(errors="replace").partition("\n")[0].strip()
+        if self._sudo and (call := self._sudo.take_call(self._masker)):
             self._offend(
                 f"it called `{call}`, which would change this machine for everyone;"
                 " pass --allow-sudo to permit that"

@@ -44,6 +44,7 @@ class RunStarted(Stamped, frozen=True, tag="run-started"):
     ref: str = ""
     commit: str = ""
     head: str = ""
+    host_mark: int | None = None  # Tells the host even if a secret has masked its name.
 
 
 class JobQueued(Stamped, frozen=True, tag="job-queued"):

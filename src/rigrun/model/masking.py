@@ -28,6 +28,7 @@ def spellings(secret: str) -> Iterator[bytes]:
         json.dumps(secret)[1:-1].encode(),
         _encode(json.dumps(secret, ensure_ascii=False)[1:-1]),
         raw.replace(b"'", b"'\\''"),  # As `set -x` quotes it.
+        _encode(" ".join(secret.split())),  # As it is in a job's name.
     ]
     for shift in range(3):
         # Inside longer base64 text, the characters at either end depend on the neighbours.
@@ -118,6 +119,16 @@ class MaskedStream:
         self._masker = masker
         self._held = b""
         self._covered = 0  # How much of what is held already went out as stars.
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held)
+
+    def is_completed_by(self, chunk: bytes) -> bool:
+        """Whether the chunk has the end of a secret whose start is being held back."""
+        border = len(self._held)
+        spans = self._masker.spans(self._held + chunk) if border else []
+        return any(start < border < end for start, end in spans)
 
     def feed(self, chunk: bytes) -> bytes:
         data = self._held + chunk if self._held else chunk

@@ -1,9 +1,10 @@
 """Settings: what there is, and which source wins."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import msgspec
 from msgspec import Meta, Struct
@@ -24,6 +25,8 @@ POWERS = (
     "run.min-free-disk",
     "run.server-url",
 )
+
+Key: TypeAlias = tuple[str, ...]
 
 
 class Size(int):
@@ -99,52 +102,82 @@ def _read(path: Path, *, trusted: bool) -> dict[str, Any]:
         return {}
     import tomllib
 
+    def parse(parse_float: type) -> Any:
+        whole = tomllib.loads(text, parse_float=parse_float)
+        return whole.get("tool", {}).get("rigrun", {}) if shared else whole
+
     try:
-        table = tomllib.loads(text)
+        table = parse(float)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
-    if shared:
-        table = table.get("tool", {}).get("rigrun", {})
+    for name in ("env", "vars"):
+        if isinstance(table, dict) and isinstance(table.get(name), dict):
+            # Read again, so that 3.10 stays "3.10".
+            table[name] = {key: _as_text(value) for key, value in parse(str)[name].items()}
     try:
         _convert(table)
     except msgspec.ValidationError as error:
-        wrong_keys = [_at_key(path, text, *found) for found in _unknown_keys(table, Settings)]
-        detail = str(error).replace("`$.", "`")
-        raise InputError.of(wrong_keys or [Problem(f"{path}: {detail}")]) from error
+        faults = [_at_key(path, text, *fault) for fault in _faults(table, Settings)]
+        raise InputError.of(faults) from error
     if powers := [name for name in POWERS if not trusted and _has(table, name)]:
         hint = f"Move it to ~/.config/rigrun/config.toml, or trust this file: --config {path.name}"
         refusal = "cannot be set by a checkout's own settings"
-        raise InputError.of(_at_key(path, text, name, refusal, hint) for name in powers)
+        keys = (tuple(name.split(".")) for name in powers)
+        raise InputError.of(_at_key(path, text, key, refusal, hint) for key in keys)
     return _anchor_paths(table, path.parent)
 
 
+def _as_text(value: object) -> object:
+    return str(value).lower() if isinstance(value, bool | int) else value
+
+
+def _to_size(_: type, value: object) -> Size:
+    try:
+        return Size(0 if value in (0, "0") else parse_size(str(value)))
+    except InputError as error:
+        raise ValueError(f'Expected a size such as "2GiB", got {value!r}') from error
+
+
 def _convert(table: object) -> Settings:
-    def to_size(_: type, value: object) -> Size:
-        try:
-            return Size(0 if value in (0, "0") else parse_size(str(value)))
-        except InputError as error:
-            raise ValueError(f'Expected a size such as "2GiB", got {value!r}') from error
-
-    return msgspec.convert(table, Settings, dec_hook=to_size)
+    return msgspec.convert(table, Settings, dec_hook=_to_size)
 
 
-def _unknown_keys(table: object, kind: Any, prefix: str = "") -> list[tuple[str, str, str]]:
-    if not isinstance(table, dict):
-        return []
-    if getattr(kind, "__origin__", None) is dict:
-        known = dict.fromkeys(table, kind.__args__[1])
-    elif isinstance(kind, type) and issubclass(kind, Struct):
+def _faults(value: object, kind: Any, key: Key = ()) -> Iterator[tuple[Key, str, str]]:
+    """Each wrong key or value, with what is wrong and a hint."""
+    if isinstance(value, dict) and getattr(kind, "__origin__", None) is dict:
+        known = dict.fromkeys(value, kind.__args__[1])
+    elif isinstance(value, dict) and isinstance(kind, type) and issubclass(kind, Struct):
         known = {field.encode_name: field.type for field in msgspec.structs.fields(kind)}
     else:
-        return []
-    found = []
-    for key, value in table.items():
-        if key in known:
-            found += _unknown_keys(value, known[key], f"{prefix}{key}.")
+        try:
+            msgspec.convert(value, kind, dec_hook=_to_size)
+        except msgspec.ValidationError as error:
+            expected = str(error).replace(" | null", "").replace("`object`", "`table`")
+            yield key, "has a wrong value", f"{expected}."
+        return
+    for name, inner in value.items():
+        if name in known:
+            yield from _faults(inner, known[name], (*key, name))
+        elif key[:1] == ("runners",) and isinstance(inner, dict):
+            label = toml_key(".".join((key[1], name, *_nested_names(inner))))
+            yield (*key, name), "is not a setting", f"Quote a label with dots: [runners.{label}]"
         else:
-            choices = [prefix + name for name in known] if prefix else setting_names()
-            found.append((prefix + key, "is not a setting", suggest(prefix + key, choices)))
-    return found
+            choices = [_dotted((*key, each)) for each in known] if key else setting_names()
+            yield (*key, name), "is not a setting", suggest(_dotted((*key, name)), choices)
+
+
+def _nested_names(table: dict[str, Any]) -> Key:
+    name = next((name for name, value in table.items() if isinstance(value, dict)), None)
+    return () if name is None else (name, *_nested_names(table[name]))
+
+
+def toml_key(name: str) -> str:
+    """A name as it has to be written in a settings file."""
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else msgspec.json.encode(name).decode()
+
+
+def _dotted(key: Key) -> str:
+    return ".".join(map(toml_key, key))
 
 
 def setting_names() -> list[str]:
@@ -158,19 +191,20 @@ def setting_names() -> list[str]:
     return names
 
 
-def _at_key(path: Path, text: str, name: str, message: str, hint: str) -> Problem:
-    """tomllib gives no positions, so this finds the line on which the key is written."""
-    import re
-
-    key = re.escape(name.rpartition(".")[2])
-    pattern = re.compile(rf"""(?:^|[\[.{{,])\s*["']?({key})["']?\s*[=.\]]""")
-    ours = path.name != "pyproject.toml"
-    for number, line in enumerate(text.splitlines(), 1):
-        ours = ours or "rigrun" in line
-        if ours and (match := pattern.search(line)):
-            place = Place(str(path), number, match.start(1) + 1)
-            return Problem(f"'{name}' {message}", hint, place, line)
-    return Problem(f"{path}: '{name}' {message}", hint)
+def _at_key(path: Path, text: str, key: Key, message: str, hint: str) -> Problem:
+    """tomllib gives no positions, so this looks for each part of the key after the one before."""
+    message = f"'{_dotted(key) or 'tool.rigrun'}' {message}"
+    bare = re.sub(r"(?m)^[ \t]*#.*", lambda comment: " " * len(comment[0]), text)
+    start = end = 0
+    for part in ("rigrun", *key) if path.name == "pyproject.toml" else key:
+        pattern = rf"""(?m)(?:^|[\[.{{,])[ \t]*["']?({re.escape(part)})["']?[ \t]*(?=[=.\]])"""
+        match = re.compile(pattern).search(bare, end)
+        if not match:
+            return Problem(f"{path}: {message}", hint)
+        start, end = match.start(1), match.end()
+    before = text[:start].split("\n")
+    line = "" if "secrets" in key[:1] else text.split("\n")[len(before) - 1].rstrip()
+    return Problem(message, hint, Place(str(path), len(before), len(before[-1]) + 1), line)
 
 
 def _has(table: dict[str, Any], dotted: str) -> bool:

@@ -30,6 +30,8 @@ class JobSpec(Struct, frozen=True):
     scope: Scope
     need: Need
     allow_sudo: bool = False
+    labels: tuple[str, ...] = ()
+    may_lack_gpus: bool = False  # Whether a step may run with a mask that leaves it no GPU.
 
 
 class JobResult(Struct, frozen=True):

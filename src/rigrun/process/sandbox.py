@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, Protocol, TypeAlias
 
+from rigrun.model.units import format_size
 from rigrun.process.keeper import Exit, Keeper, Leftovers
-from rigrun.process.pipes import Pipes, Sink
+from rigrun.process.streams import Reader, Streams
 
 # After a command exits, a `tee` that it started still has its last lines to write.
 _LINGER = 0.1
+_LONGEST_VARIABLE = 32 * os.sysconf("SC_PAGE_SIZE")  # Linux's MAX_ARG_STRLEN.
 
 Verdict: TypeAlias = Literal["go on", "stop", "kill"]
 
@@ -34,16 +36,16 @@ class Sandbox(Protocol):
     def run(
         self,
         argv: Sequence[str],
-        cwd: Path,
+        cwd: str,
         env: Mapping[str, str],
         watch: Watch,
-        output: Sink,
-        errors: Sink | None = None,
+        output: Reader,
+        errors: Reader,
     ) -> Exit:
         """Run a command until it exits, or until `watch` has had its whole tree ended.
 
-        Without `errors`, both streams go to `output`. What a background process prints later goes
-        to the same sinks, during later calls.
+        Paths are as commands see them. What a background process prints later goes to the same
+        readers, during later calls.
         """
 
     def inside(self, path: Path) -> str:
@@ -61,24 +63,24 @@ class HostSandbox:
 
     def __init__(self, keeper: Keeper) -> None:
         self._keeper = keeper
-        self._pipes = Pipes()
+        self._streams = Streams()
 
     def run(
         self,
         argv: Sequence[str],
-        cwd: Path,
+        cwd: str,
         env: Mapping[str, str],
         watch: Watch,
-        output: Sink,
-        errors: Sink | None = None,
+        output: Reader,
+        errors: Reader,
     ) -> Exit:
         keeper = self._keeper
-        if not cwd.is_dir():  # Checked here because the system's error would blame the program.
-            return Exit(1, trouble=f"the working directory {cwd} does not exist")
-        pipes = [self._pipes.open(sink) for sink in (output, errors) if sink]
+        if obstacle := _obstacle(cwd, env):
+            return Exit(1, trouble=obstacle)
+        pipes = [self._streams.open(reader) for reader in (output, errors)]
         nothing = os.open(os.devnull, os.O_RDONLY)
         try:
-            keeper.start(argv, cwd, env, {0: nothing, 1: pipes[0][1], 2: pipes[-1][1]})
+            keeper.start(argv, Path(cwd), env, {0: nothing, 1: pipes[0][1], 2: pipes[1][1]})
         finally:
             for descriptor in (nothing, *(write for _, write in pipes)):
                 os.close(descriptor)
@@ -91,7 +93,7 @@ class HostSandbox:
             elif verdict != "go on" and obeyed == "go on":
                 keeper.stop(signal.SIGKILL if verdict == "kill" else signal.SIGINT)
                 obeyed = verdict
-        self._pipes.await_end([read for read, _ in pipes], _LINGER)
+        self._streams.await_end([read for read, _ in pipes], _LINGER)
         return keeper.exit or Exit(1, trouble=f"could not end {', '.join(keeper.survivors)}")
 
     def inside(self, path: Path) -> str:
@@ -107,15 +109,29 @@ class HostSandbox:
             if verdict == "kill":
                 self._keeper.hurry()
             verdict = self._pump(watch, watch.deadline())
-        self._pipes.close()
+        self._streams.close()
         return self._keeper.close()
 
     def _pump(self, watch: Watch, deadline: float) -> Verdict:
         """Wait for something to happen, and pass on any output."""
         watched = watch.descriptors()
-        ready = self._pipes.pump([self._keeper.fileno(), *watched], deadline)
+        ready = self._streams.pump([self._keeper.fileno(), *watched], deadline)
         if self._keeper.fileno() in ready:
             self._keeper.receive()
         if not ready.isdisjoint(watched) or time.monotonic() >= deadline:
+            self._streams.catch_up()  # A verdict may quote a secret that was only just declared.
             return watch.verdict()
         return "go on"
+
+
+def _obstacle(cwd: str, env: Mapping[str, str]) -> str:
+    """What would keep a command from starting, where the system's error blames the program."""
+    if not os.path.isdir(cwd):
+        return f"the working directory {cwd} does not exist"
+    for name, value in env.items():
+        if (size := len(os.fsencode(f"{name}={value}"))) >= _LONGEST_VARIABLE:
+            return (
+                f"the variable {name} takes {format_size(size)}, and Linux starts no program with"
+                f" one of {format_size(_LONGEST_VARIABLE)} or more; pass it in a file"
+            )
+    return ""

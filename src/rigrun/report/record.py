@@ -1,6 +1,5 @@
 """A run's events, folded into its present state. This is also what `--json` prints."""
 
-import os
 from typing import Literal
 
 from msgspec import Struct
@@ -8,7 +7,7 @@ from msgspec import Struct
 from rigrun.model import events
 from rigrun.model.events import Annotation, Artifact, Event, JobState, LeasedGpu, RunState
 from rigrun.model.scope import Result
-from rigrun.store.run_reading import EventReader
+from rigrun.store.run_reading import EventReader, is_of_this_host
 from rigrun.store.runs import RunFolder
 
 
@@ -78,17 +77,14 @@ class Recorder:
         self.run = RunRecord(folder.id, str(folder.path), started=folder.id / 1000)
         self.jobs: dict[str, JobRecord] = {}
         self._latest = self.run.started
+        self._elsewhere = False
 
     def apply(self, event: Event) -> None:
         run = self.run
         self._latest = event.time
         match event:
             case events.RunStarted():
-                for name in ("workflow", "title", "file", "event", "number", "repository", "ref"):
-                    setattr(run, name, getattr(event, name))
-                run.commit, run.uncommitted = event.commit, event.commit != event.head
-                run.user, run.host, run.started = event.user, event.host, event.time
-                run.needs = {job.id: job.needs for job in event.jobs}
+                self._start(event)
             case events.RunCancelling():
                 run.reason = event.reason
             case events.RunEnded():
@@ -103,6 +99,26 @@ class Recorder:
                 run.artifacts = [*others, event.artifact]
             case _ if event.key in self.jobs:
                 self._apply_to_job(self.jobs[event.key], event)
+
+    def _start(self, event: events.RunStarted) -> None:
+        self._elsewhere = not is_of_this_host(event)
+        self.run = RunRecord(
+            self.run.id,
+            self.run.folder,
+            workflow=event.workflow,
+            title=event.title,
+            file=event.file,
+            event=event.event,
+            number=event.number,
+            repository=event.repository,
+            ref=event.ref,
+            commit=event.commit,
+            uncommitted=event.commit != event.head,
+            user=event.user,
+            host=event.host,
+            started=event.time,
+            needs={job.id: job.needs for job in event.jobs},
+        )
 
     def _apply_to_job(self, job: JobRecord, event: Event) -> None:
         match event:
@@ -132,7 +148,7 @@ class Recorder:
         run = self.run
         if run.state != "running":
             return
-        if run.host and run.host != os.uname().nodename:
+        if self._elsewhere:
             run.state, run.reason = "unknown", f"it was started on {run.host}"
             return
         run.state, run.ended = "interrupted", self._latest

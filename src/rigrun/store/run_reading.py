@@ -1,25 +1,48 @@
 """Finds stored runs and reads their events, also while they are being written."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
 from rigrun.model.errors import InputError
 from rigrun.model.events import FORMAT, Event, RunStarted
-from rigrun.store.runs import RunFolder
+from rigrun.store.runs import RunFolder, host_mark
 
+_CHUNK = 1 << 18
 _DECODER: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 
 
 def list_runs(home: Path) -> list[RunFolder]:
     """Newest first."""
+    return _named_in(home, "runs")
+
+
+def _named_in(home: Path, folder: str) -> list[RunFolder]:
     try:
-        names = os.listdir(home / "runs")
+        names = os.listdir(home / folder)
     except FileNotFoundError:
         return []
     ids = sorted((int(name) for name in names if name.isascii() and name.isdigit()), reverse=True)
     return [RunFolder(home, id) for id in ids]
+
+
+def is_of_this_host(start: RunStarted) -> bool:
+    if start.host_mark is None:
+        return start.host == os.uname().nodename
+    return start.host_mark == host_mark(start.run)
+
+
+def sweep_dead_beacons(home: Path) -> None:
+    """Another machine's are left, since a pipe shows life only on the machine that has it open."""
+    for folder in _named_in(home, "live"):
+        if not folder.is_live():
+            with contextlib.suppress(OSError, ValueError), open(folder.events, "rb") as file:
+                start = _DECODER.decode(file.readline())
+                if isinstance(start, RunStarted) and is_of_this_host(start):
+                    os.unlink(folder.beacon)
 
 
 def find_run(runs: list[RunFolder], reference: str) -> RunFolder:
@@ -68,6 +91,15 @@ class EventReader:
         return event
 
 
+def read_log(path: Path, start: int, end: int) -> Iterator[bytes]:
+    """A part of a log, a bounded piece at a time."""
+    with contextlib.suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
+        file.seek(start)
+        while start < end and (chunk := file.read(min(_CHUNK, end - start))):
+            start += len(chunk)
+            yield chunk
+
+
 def last_lines(path: Path, count: int) -> list[str]:
     """The end of a log, in bounded memory."""
     try:
@@ -80,9 +112,14 @@ def last_lines(path: Path, count: int) -> list[str]:
 
 def lines_at_end(output: bytes, count: int, width: int = 400) -> list[str]:
     """As a terminal would have left them."""
-    text = output.decode(errors="replace")
-    lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.rstrip().split("\n") if text]
+    ending = output.rstrip().split(b"\n")[-count:] if output else []
+    lines = [last_frame(line).decode(errors="replace") for line in ending]
     return [
         line if len(line) <= width else f"{line[: width // 2]} ... {line[-width // 2 :]}"
-        for line in lines[-count:]
+        for line in lines
     ]
+
+
+def last_frame(line: bytes) -> bytes:
+    """What is left of a line that was drawn again and again, as a progress bar is."""
+    return line.rstrip(b"\r").rpartition(b"\r")[2]

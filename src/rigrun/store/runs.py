@@ -68,6 +68,11 @@ def _milliseconds() -> int:
     return time.time_ns() // 1_000_000
 
 
+def host_mark(run: int) -> int:
+    """A checksum by which this machine knows a run as its own."""
+    return zlib.crc32(os.fsencode(f"{run}:{os.uname().nodename}"))
+
+
 def next_run_number(home: Path, repository: str, file: str) -> int:
     folder = home / "counters"
     folder.mkdir(exist_ok=True)

@@ -28,6 +28,9 @@ class LogReader(Protocol):
     def read(self, line: str) -> Sequence[Command] | None:
         """The commands on a line, which has no line ending. None if it is plain output."""
 
+    def secrets(self, line: str) -> Sequence[str]:
+        """What a line asks to have masked. Unlike `read`, this changes no state."""
+
 
 class Dialect(Protocol):
     """Gives a plan's expressions, conditions, variables and log commands their meaning.
@@ -37,6 +40,8 @@ class Dialect(Protocol):
     """
 
     step_files: tuple[str, ...]  # Variables that each name a new, empty file for every step.
+    job_minutes: float  # The default limits of a job, and of its clean-up after a cancel.
+    cleanup_minutes: float
 
     def default_event(self, plan: Plan) -> str: ...
 
@@ -49,13 +54,19 @@ class Dialect(Protocol):
     def holds(self, condition: Condition | None, scope: Scope) -> bool:
         """Whether to run. No condition stands for the dialect's default one."""
 
+    def may_hold(self, condition: Condition | None, scope: Scope) -> bool:
+        """False only if a step's condition is sure to be false, before its job has started."""
+
     def legs(self, strategy: Node | None, scope: Scope) -> tuple[Leg, ...]:
         """At least one leg."""
 
     def labels(self, runs_on: Node, scope: Scope) -> tuple[str, ...]:
         """The runner labels; a runner group's name counts as one."""
 
-    def waits_for_jobs(self, node: Node) -> bool:
+    def hosted_machine(self, label: str) -> str:
+        """For a label of the CI system's own Linux runners, their `uname -m`. Otherwise ""."""
+
+    def waits_for_jobs(self, node: Node | Condition) -> bool:
         """Whether the node's value depends on the results or outputs of other jobs."""
 
     def data(self, node: Node, scope: Scope) -> Data: ...

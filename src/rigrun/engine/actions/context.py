@@ -67,6 +67,8 @@ class ActionContext(Protocol):
     def apply(self, command: Command) -> None:
         """Set an output or a variable, extend PATH, print or annotate, as a script could."""
 
+    def holds_secret(self, text: str) -> bool: ...
+
     def announce(self, artifact: Artifact) -> None:
         """Put a stored artifact in the run's events."""
 

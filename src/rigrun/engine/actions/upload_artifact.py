@@ -40,6 +40,11 @@ def perform(context: ActionContext) -> None:
         name, root = found[0].name, found[0].parent
     elif found == [root]:
         root = root.parent
+    if context.holds_secret(name):
+        raise RigrunError(
+            f"the artifact name '{name}' holds a secret, and names are stored unmasked",
+            "Choose a name without it.",
+        )
 
     store = Artifacts(context.home, context.run.id, context.stop_if_asked)
     paths = {str(path.relative_to(root)): path for path in found}

@@ -1,5 +1,6 @@
 """GitHub Actions, as the engine sees it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from rigrun.model.scope import Leg, Scope
 from rigrun.workflow.commands import Command
 from rigrun.workflow.dialect import LogReader, Shell
 from rigrun.workflow.github import contexts, matrix, resolving
+from rigrun.workflow.github.foresight import foreseen
 from rigrun.workflow.github.inputs import typed_inputs
 from rigrun.workflow.github.log_commands import CommandReader
 from rigrun.workflow.github.payloads import payload
@@ -20,6 +22,8 @@ from rigrun.workflow.nodes import fields, listed, pairs, to_data
 
 class GitHubDialect:
     step_files: tuple[str, ...] = STEP_FILES
+    job_minutes: float = 360
+    cleanup_minutes: float = 5
 
     def default_event(self, plan: Plan) -> str:
         events = [trigger.event for trigger in plan.triggers]
@@ -38,6 +42,9 @@ class GitHubDialect:
         if condition is None:
             return scope.status.succeeded
         return resolving.holds(condition, contexts.Contexts(scope))
+
+    def may_hold(self, condition: Condition | None, scope: Scope) -> bool:
+        return condition is None or foreseen(resolving.parsed(condition), scope) is not False
 
     def legs(self, strategy: Node | None, scope: Scope) -> tuple[Leg, ...]:
         if strategy is None:
@@ -65,7 +72,11 @@ class GitHubDialect:
             raise InputError("`runs-on` has an empty label, or none.", hint, runs_on.place)
         return labels
 
-    def waits_for_jobs(self, node: Node) -> bool:
+    def hosted_machine(self, label: str) -> str:
+        match = re.fullmatch(r"ubuntu-(?:latest|slim|\d\d\.\d\d)(-arm)?", label.lower())
+        return "" if not match else "aarch64" if match[1] else "x86_64"
+
+    def waits_for_jobs(self, node: Node | Condition) -> bool:
         return "needs" in resolving.contexts_named(node)
 
     def data(self, node: Node, scope: Scope) -> Data:

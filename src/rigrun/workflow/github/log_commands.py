@@ -82,6 +82,12 @@ class CommandReader:
         echo = [Print(line)] if self._echoing and request.name not in _NEVER_ECHOED else []
         return [*echo, *(self._refusal(request) or self._commands(request))]
 
+    def secrets(self, line: str) -> Sequence[str]:
+        request = _parse(line)
+        if request is None or request.name != "add-mask" or self._resume_token:
+            return ()
+        return [each.secret for each in self._commands(request) if isinstance(each, AddMask)]
+
     def _stop(self, token: str, line: str) -> list[Command]:
         if not token or token.lower() in _COMMANDS or token.lower() == "pause-logging":
             return [FailStep("::stop-commands:: needs a token that is not a command's name.")]

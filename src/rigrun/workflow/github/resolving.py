@@ -57,19 +57,21 @@ def holds(condition: Condition, environment: Environment) -> bool:
     return is_true(_value(condition, environment))
 
 
-def contexts_named(node: Node) -> set[str]:
+def contexts_named(node: Node | Condition) -> set[str]:
+    if isinstance(node, Condition):
+        return contexts_in(parsed(node))
     templates = (each for each in templates_in(node) if not is_insert(each.text))
-    return {name for each in templates for name in contexts_in(_parsed(each))}
+    return {name for each in templates for name in contexts_in(parsed(each))}
 
 
 def _value(source: Template | Condition, environment: Environment) -> Data:
     try:
-        return evaluate(_parsed(source), environment, MAX_BYTES)
+        return evaluate(parsed(source), environment, MAX_BYTES)
     except ExpressionError as error:
         raise InputError(f"{error.message}.", error.hint, source.place) from None
 
 
-def _parsed(source: Template | Condition) -> Expression:
+def parsed(source: Template | Condition) -> Expression:
     if isinstance(source, Condition):
         return _parse_condition(source.text)
     return parse_template(source.text, EVERYTHING)
