@@ -2,10 +2,11 @@
 
 import os
 import signal
+import subprocess
 
 import pytest
 
-from tests.harness import RIGRUN, WORKFLOW, Ran, is_alive
+from tests.harness import RIGRUN, WORKFLOW, Ran, is_alive, wait_for
 from tests.pools import Holder, status
 from tests.shared import ROOT
 from tests.terminal import Terminal
@@ -229,3 +230,125 @@ def test_the_quickstart_passes(project):
     legs = [job for job in done.record["jobs"] if job["job"] == "test"]
     assert len(legs) == len(list(example.glob("tests/test_*.py")))
     assert all(leg["gpus"] and " passed" in done.log(leg["key"]) for leg in legs)
+
+
+NOISY = """
+    on: push
+    jobs:
+      noisy:
+        runs-on: gpu
+        steps: [{run: 'seq 300000; echo > "$OUT/printed"; sleep 600'}]
+      limited: {runs-on: gpu, timeout-minutes: 0.01, steps: [{run: 'while echo a; do sleep 0.1; done'}]}
+"""
+
+
+def cancel_once_limited_has_timed_out(project):
+    def states():
+        return {
+            j["key"]: j["state"] for j in project.rigrun("runs", "last", "--json").json()["jobs"]
+        }
+
+    project.read_out("printed")
+    wait_for(lambda: states()["limited"] == "failure", "the timeout")
+    assert project.rigrun("cancel", "--force", "--wait", "--json").json()["state"] == "cancelled"
+    assert [gpu["holders"] for gpu in status(project)["gpus"]] == [[], []]
+
+
+def test_a_stalled_stdout_holds_up_nothing_and_loses_nothing(project):
+    project.write(WORKFLOW, NOISY)
+    run = project.start("run", WORKFLOW, stdout=subprocess.PIPE)
+    cancel_once_limited_has_timed_out(project)
+    lines = run.process.communicate()[0].decode().splitlines()
+    numbers = [line.removeprefix("[noisy] ") for line in lines if line.startswith("[noisy] ")]
+    assert [each for each in numbers if each.isdigit()] == [str(n + 1) for n in range(300000)]
+    assert "cancelled" in lines[-1]
+
+
+def test_a_signal_ends_the_wait_for_a_stalled_stdout(project):
+    project.write(WORKFLOW, NOISY)
+    run = project.start("run", WORKFLOW, stdout=subprocess.PIPE)
+    with run.process.stdout:
+        cancel_once_limited_has_timed_out(project)
+        wait_for(lambda: run.signal(signal.SIGTERM) or run.process.poll(), "its exit")
+    assert run.process.returncode == 143
+
+
+def test_a_stopped_terminal_holds_up_nothing(project):
+    project.write(WORKFLOW, NOISY)
+    with Terminal(project, ["sh", "-c", f"read go; exec rigrun run {WORKFLOW}"]) as terminal:
+        terminal.type("\x13\n")  # Ctrl-S
+        cancel_once_limited_has_timed_out(project)
+        terminal.type("\x11")
+        terminal.expect(r"Run \d+ cancelled")
+        assert b"\x1b[?25l" not in terminal._seen, "Ctrl-Z would leave the cursor hidden"
+
+
+@pytest.mark.parametrize("flags", [[], ["--plain"], ["--json"]])
+def test_closing_the_terminal_is_a_hang_up_and_no_error(project, flags):
+    project.write(WORKFLOW, NOISY)
+    script = f'exec rigrun run {WORKFLOW} --job noisy "$@" 2> "$OUT/errors"'
+    with Terminal(project, ["sh", "-c", script, "sh", *flags]) as terminal:
+        project.read_out("printed")
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), terminal._master)
+        assert terminal.process.wait(60) == 129
+    assert "Errno" not in (project.out / "errors").read_text()
+
+
+def test_progress_shows_while_it_is_being_drawn(project):
+    run = project.start_steps(r"""
+        - name: Fit
+          run: |
+            printf '\r10%%' >&2; until [ -e "$OUT/go" ]; do sleep 0.02; done
+            printf '\r20%%' >&2; until [ -e "$OUT/end" ]; do sleep 0.02; done
+    """)
+    run.wait_to_print("[main] 10%\n")
+    follower = project.start("logs", "-f")
+    follower.wait_to_print("[main] 10%\n")
+    (project.out / "go").touch()
+    for each in (run, follower):
+        each.wait_to_print("[main] 20%\n")
+    (project.out / "end").touch()
+    for each in (run, follower):
+        assert "\r" not in each.wait().text
+
+
+def test_a_failure_is_not_said_twice_in_a_row(project):
+    lines = project.steps("- {name: Try, run: exit 3}").err.partition("\n\n")[0].splitlines()
+    assert lines[-2] == "[main] --- failed: exit code 3"
+    assert lines[-1].endswith("s: step 1 (Try)")
+
+
+def test_several_files_get_one_verdict_which_names_those_left_unrun(project):
+    project.write("one.yml", ONE_STEP)
+    project.write("two.yml", ONE_STEP.replace("echo hello", 'echo > "$OUT/up"; sleep 600'))
+    project.write("three.yml", ONE_STEP)
+    run = project.start("run", "one.yml", "two.yml", "three.yml")
+    project.read_out("up")
+    project.rigrun("cancel")
+    done = run.wait()
+    assert done.code == 1
+    assert done.out.splitlines()[-4:] == [
+        "passed     one.yml",
+        "cancelled  two.yml",
+        "not run    three.yml",
+        "Overall: cancelled (1 of 3 files passed)",
+    ]
+
+
+def test_a_named_job_may_be_in_any_of_the_files(project):
+    project.write("one.yml", ONE_STEP)
+    project.write("two.yml", ONE_STEP.replace("{a:", "{build:"))
+    done = project.rigrun("run", "one.yml", "two.yml", "--job=build", "--json", kind=Ran)
+    assert done.passed().states == {"build": "success"}
+    wrong = project.rigrun("run", "one.yml", "two.yml", "--job=biuld")
+    assert wrong.code == 2
+    assert "Did you mean 'build'?" in wrong.err
+
+
+def test_a_setting_for_a_job_that_no_workflow_has_is_pointed_out(project):
+    project.write(".github/workflows/other.yml", ONE_STEP.replace("{a:", "{build:"))
+    project.write("rigrun.toml", "[jobs.build]\ngpus = 0\n[jobs.mian]\ngpus = 0")
+    err = project.steps("- run: date").passed().err
+    assert "[jobs.mian] matches no job of this project. Did you mean 'main'?" in err
+    assert "[jobs.build]" not in err

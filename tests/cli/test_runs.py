@@ -1,6 +1,7 @@
 """`runs`, `logs`, `cancel` and `doctor`."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -72,6 +73,8 @@ def test_following_ends_when_rigrun_is_killed(project):
         (["cancel"], 2, "no run is live"),
         (["cancel", "last"], 1, "is not running"),
         (["nosuch"], 2, "No such command"),
+        (["rnu"], 2, "Did you mean 'run'?"),
+        (["run", "ci.yml"], 2, "Did you mean '.github/workflows/ci.yml'?"),
     ],
 )
 def test_bad_references(project, arguments, code, message):
@@ -118,3 +121,22 @@ def test_quick_commands_import_nothing_heavy(project, command):
     imported = {line.rpartition("|")[2].strip() for line in err.splitlines()}
     assert "click" in imported
     assert not imported & {"rich", "yaml", "pynvml", "rigrun.engine"}
+
+
+def test_a_killed_run_is_known_as_this_hosts_whatever_is_masked(project):
+    run = project.start_steps(
+        '- run: echo > "$OUT/up"; sleep 600', f"--secret=HOST={os.uname().nodename}"
+    )
+    project.read_out("up")
+    run.process.kill()
+    run.wait()
+    record = project.rigrun("runs", "last", "--json").json()
+    assert (record["state"], record["host"]) == ("interrupted", "***")
+
+    start = json.loads((Path(record["folder"]) / "events.jsonl").read_text().splitlines()[0])
+    elsewhere = start | {"run": 1, "host_mark": start["host_mark"] + 1}
+    project.write(project.home / "runs/1/events.jsonl", json.dumps(elsewhere) + "\n")
+    os.mkfifo(project.home / "live/1")
+    project.steps("- run: date").passed()
+    assert os.listdir(project.home / "live") == ["1"]
+    assert project.rigrun("runs", "--json").json()[-1]["state"] == "unknown"

@@ -44,7 +44,8 @@ def command(run: str, job: str | None, follow: bool, as_json: bool, config: Path
         return not job or (each is not None and job in (each.key, each.job, each.name))
 
     view = PlainView(recorder, lambda data: write_all(sys.stdout.fileno(), data))
-    replay(folder, recorder, _json_lines() if as_json else view.show, wanted, follow=follow)
+    show = _json_lines() if as_json else view.show
+    replay(folder, recorder, show, wanted, follow=follow, idle=view.show_progress)
     if not as_json:
         view.finish()
         click.echo(f"[rigrun] run {folder.id}: {state_word(recorder.run.state)}")

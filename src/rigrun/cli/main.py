@@ -1,8 +1,10 @@
 """The `rigrun` command, and the one place where errors become messages and exit codes."""
 
 import contextlib
+import errno
 import gc
 import os
+import select
 import signal
 import sys
 from importlib import import_module
@@ -11,7 +13,7 @@ from typing import NoReturn
 import click
 
 from rigrun import __version__
-from rigrun.model.errors import RigrunError
+from rigrun.model.errors import Problem, RigrunError, suggest
 
 COMMANDS = ("run", "runs", "logs", "cancel", "gpu", "launch", "doctor")
 BUG = 3
@@ -28,6 +30,14 @@ class LazyGroup(click.Group):
             return None
         command: click.Command = import_module(f"rigrun.cli.{cmd_name}").command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name = args[0]
+        if name not in COMMANDS and not name.startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f"No such command '{name}'. {suggest(name, COMMANDS)}")
+        return super().resolve_command(ctx, args)
 
 
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
@@ -51,11 +61,12 @@ def main() -> NoReturn:
         code = 128 + signal.SIGPIPE
     except RigrunError as error:
         for problem in error.problems:
-            _complain(str(problem) if problem.place else f"rigrun: {problem}")
+            _complain(problem)
         code = error.exit_code
     except OSError as error:
-        _complain(f"rigrun: {error}")
-        code = 1
+        code = 128 + signal.SIGHUP if error.errno == errno.EIO and _hung_up() else 1
+        if code == 1:
+            _complain(Problem(str(error)))
     except Exception:
         import traceback
 
@@ -72,10 +83,21 @@ def _leave(code: int) -> NoReturn:
     os._exit(code)
 
 
-def _complain(text: str) -> None:
+def _complain(problem: Problem | str) -> None:
     from rigrun.cli.printing import SECRETS
 
-    click.echo(SECRETS.text(text), err=True)
+    # Masked first as well, because a long source line is cut when its problem becomes text.
+    text = SECRETS.text(str(SECRETS.fields(problem)))
+    unplaced = isinstance(problem, Problem) and not problem.place
+    with contextlib.suppress(OSError):
+        click.echo("rigrun: " * unplaced + text, err=True)
+
+
+def _hung_up() -> bool:
+    poller = select.poll()
+    for descriptor in (1, 2):
+        poller.register(descriptor, select.POLLHUP)
+    return bool(poller.poll(0))
 
 
 def _fill_standard_descriptors() -> None:

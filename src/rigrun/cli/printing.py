@@ -9,6 +9,7 @@ import msgspec
 
 from rigrun.model.masking import Masker
 from rigrun.process.pipes import write_all
+from rigrun.report.columns import width
 
 # The secrets given to this command, so that the error boundary can mask them.
 SECRETS = Masker()
@@ -24,14 +25,12 @@ def print_json(value: object) -> None:
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [
-        max(len(click.unstyle(cell)) for cell in column) for column in zip(*rows, strict=True)
-    ]
+    def shown(cell: str) -> int:
+        return width(click.unstyle(cell))
+
+    widths = [max(map(shown, column)) for column in zip(*rows, strict=True)]
     lines = (
-        "  ".join(
-            cell + " " * (width - len(click.unstyle(cell)))
-            for cell, width in zip(row, widths, strict=True)
-        )
+        "  ".join(cell + " " * (most - shown(cell)) for cell, most in zip(row, widths, strict=True))
         for row in rows
     )
     return "\n".join(line.rstrip() for line in lines)

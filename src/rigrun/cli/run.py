@@ -7,18 +7,17 @@ from pathlib import Path
 import click
 from msgspec import structs
 
-from rigrun.cli.attending import Interrupts, attend
+from rigrun.cli.attending import Attendant
 from rigrun.cli.options import config_option, json_option
 from rigrun.cli.printing import SECRETS
 from rigrun.cli.signals import allow_many_files
+from rigrun.cli.workflow_files import idle_job_settings, load_plans, root_of, with_jobs
 from rigrun.engine.local import LocalExecutor
 from rigrun.engine.runs import Request, Run
-from rigrun.model.errors import InputError, Problem
-from rigrun.model.plan import Plan
+from rigrun.model.errors import InputError
 from rigrun.model.settings import Settings, load_settings
 from rigrun.store.runs import prepare_home
-from rigrun.workflow.loading import load_plan
-from rigrun.workspace.snapshot import find_root, take_snapshot
+from rigrun.workspace.snapshot import take_snapshot
 
 
 @click.command("run")
@@ -68,7 +67,6 @@ def command(
     """Run GitHub workflow files on this machine's GPUs."""
     request = Request(
         event=event,
-        jobs=job_ids,
         secrets=_secrets(secrets),
         inputs=_pairs("--input", inputs),
         env=_pairs("--env", env),
@@ -78,18 +76,22 @@ def command(
         strict=strict,
         containers=not no_containers,
     )
-    if not files:
-        raise _no_file_named()
-    projects = {root: _open_project(root, config) for root in dict.fromkeys(map(_root_of, files))}
-    plans = _load(files)
+    projects = {root: _open_project(root, config) for root in dict.fromkeys(map(root_of, files))}
+    plans = load_plans(files)
+    chosen = with_jobs(plans, job_ids)
     runs = []
     for root, settings in projects.items():
+        for warning in idle_job_settings(settings.jobs, plans, root):
+            click.echo(SECRETS.text(f"rigrun: warning: {warning}"), err=True)
         prepare_home(settings.home_path, 0 if dry_run else settings.run.min_free_disk)
         source = take_snapshot(root, settings.home_path, settings.run.include_ignored)
         source = structs.replace(source, server_url=settings.run.server_url or source.server_url)
         executor = LocalExecutor(settings, os.environ)
-        own = [plan for plan in plans if _root_of(Path(plan.file)) == root]
-        runs += [(Run(plan, request, source, root, settings), executor) for plan in own]
+        runs += [
+            (Run(plan, structs.replace(request, jobs=ids), source, root, settings), executor)
+            for plan, ids in chosen
+            if root_of(Path(plan.file)) == root
+        ]
     if dry_run:
         from rigrun.cli.dry_run import show_preview
 
@@ -99,20 +101,7 @@ def command(
     for run, executor in runs:
         run.check(executor)
     allow_many_files()
-    interrupts = Interrupts()
-    passed = True
-    for run, executor in runs:
-        if not interrupts.cancel.reason:
-            passed &= attend(run, executor, interrupts, plain=plain, as_json=as_json)
-    return 128 + interrupts.signal if interrupts.signal else int(not passed)
-
-
-def _root_of(file: Path) -> Path:
-    """A workflow in its usual place belongs to the folder above. Any other runs on ours."""
-    folder = file.absolute().parent.resolve()
-    if folder.parts[-2:] == (".github", "workflows"):
-        return folder.parents[1]
-    return find_root(Path.cwd())
+    return Attendant(plain=plain, as_json=as_json).attend(runs)
 
 
 def _open_project(root: Path, config: Path | None) -> Settings:
@@ -144,23 +133,3 @@ def _secrets(given: Iterable[str]) -> dict[str, str]:
         secrets[name] = value if equals else os.environ[name]
         SECRETS.add(secrets[name])
     return secrets
-
-
-def _no_file_named() -> InputError:
-    paths = find_root(Path.cwd()).glob(".github/workflows/*.y*ml")
-    found = ", ".join(sorted(os.path.relpath(path) for path in paths))
-    hint = f"This checkout has: {found}" if found else "Usage: rigrun run FILE..."
-    return InputError("name the workflow file to run", hint)
-
-
-def _load(files: tuple[Path, ...]) -> list[Plan]:
-    plans: list[Plan] = []
-    problems: list[Problem] = []
-    for file in files:
-        try:
-            plans.append(load_plan(file))
-        except InputError as error:
-            problems += error.problems
-    if problems:
-        raise InputError.of(problems)
-    return plans

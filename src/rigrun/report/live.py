@@ -1,41 +1,60 @@
 """A run on a terminal: its jobs, their GPUs and what they wait for."""
 
+import contextlib
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Self
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, Group
 from rich.live import Live
-from rich.table import Table
 from rich.text import Text
 
 from rigrun.model import events
 from rigrun.model.events import Event, Output
 from rigrun.model.units import format_duration
-from rigrun.report.record import JobRecord, Recorder
-from rigrun.report.words import job_details, state_colour, state_word, without_controls
+from rigrun.report.columns import cut_middle, pad, width
+from rigrun.report.record import JobRecord, Recorder, RunRecord
+from rigrun.report.words import (
+    alike,
+    group_name,
+    job_details,
+    state_colour,
+    state_word,
+    tally,
+    without_controls,
+)
+from rigrun.store.run_reading import lines_at_end
 
 _URGENCY = {"running": 0, "failure": 1, "waiting": 2}
 _MOST_LOG_LINES = 6
+_DRAW_EVERY = 0.2
+_NARROW = 60
+
+
+class _Console(Console):
+    def show_cursor(self, show: bool = True) -> bool:
+        """It is never hidden, because it would stay so after Ctrl-Z or a kill."""
+        return False
 
 
 class LiveView:
-    """Show each event after the recorder has had it. Drawing happens on rich's own thread."""
+    """Show each event after the recorder has had it. Only its own thread writes to the terminal."""
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._tails: dict[str, bytes] = {}
-        self._console = Console(highlight=False)
-        self._live = Live(
-            console=self._console, get_renderable=self._draw, transient=True, refresh_per_second=5
-        )
+        self._console = _Console(highlight=False)
+        self._over = threading.Event()
+        self._thread = threading.Thread(target=self._keep_drawing, name="view", daemon=True)
 
     def __enter__(self) -> Self:
-        self._live.start()
+        self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._live.stop()
+        self._over.set()
+        self._thread.join()
 
     def show(self, event: Event | Output) -> None:
         if isinstance(event, Output):
@@ -43,59 +62,98 @@ class LiveView:
         elif isinstance(event, events.StepStarted | events.JobEnded):
             self._tails.pop(event.key, None)
 
-    def _draw(self) -> RenderableType:
-        run = self._recorder.run
-        jobs = list(run.jobs)
-        reached = {job.job for job in jobs}
-        unfinished = {job.job for job in jobs if job.ended is None} | (run.needs.keys() - reached)
-        for id, needs in run.needs.items():
-            if id not in reached:
-                reason = "waiting for " + ", ".join(each for each in needs if each in unfinished)
-                jobs.append(JobRecord(id, id, id, 0, reason=reason))
-        room = max(self._console.height - 4, 1)
-        hidden = sorted(jobs, key=lambda job: _URGENCY.get(job.state, 3))[room:]
-        hidden_keys = {job.key for job in hidden}
-        shown = [job for job in jobs if job.key not in hidden_keys]
-        running = sum(job.state == "running" for job in shown)
-        log_lines = min((room - len(shown)) // max(running, 1), _MOST_LOG_LINES)
-        heading = f"{run.title}  run {run.id}  {format_duration(int(time.time() - run.started))}"
-        parts: list[RenderableType] = [_line(heading, "bold")]
-        widths = (
-            min(max((len(job.name) for job in shown), default=0), self._console.width // 3),
-            max((len(job.describe_gpus()) for job in shown), default=0),
+    def _keep_drawing(self) -> None:
+        live = Live(
+            console=self._console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
         )
-        for job in shown:
-            parts.append(_row(job, *widths))
-            parts += self._log(job, log_lines)
-        if hidden:
-            parts.append(_line(f"and {len(hidden)} more", "dim"))
-        if run.reason:
-            parts.append(_line(f"Cancelling ({run.reason}). Ctrl-C again to kill.", "yellow"))
-        return Group(*parts)
-
-    def _log(self, job: JobRecord, count: int) -> Iterator[Text]:
-        text = self._tails.get(job.key, b"").decode(errors="replace").rstrip()
-        for line in text.split("\n")[-count:] if text and count else ():
-            yield _line("  | " + line.rstrip("\r").rpartition("\r")[2], "dim")
+        with contextlib.suppress(OSError), live:  # The terminal may be closed.
+            while not self._over.wait(_DRAW_EVERY):
+                lines = draw(self._recorder.run, self._tails, *self._console.size)
+                live.update(Group(*lines), refresh=True)
 
 
-def _row(job: JobRecord, name_width: int, gpus_width: int) -> Table:
-    took = (job.ended or time.time()) - job.started if job.started else None
-    doing = job.steps[-1].name if job.state == "running" and job.steps else job_details(job)
-    row = Table.grid(padding=(0, 2), expand=True)
-    for width in (9, name_width, 6, gpus_width):
-        row.add_column(width=width)
-    row.add_column(ratio=1)
-    row.add_row(
-        _line(state_word(job.state), state_colour(job.state, job.allowed)),
-        _line(job.name),
-        _line("" if took is None else format_duration(int(took))),
-        _line(job.describe_gpus(), "magenta"),
-        _line(doing),
-    )
-    return row
+def draw(run: RunRecord, tails: Mapping[str, bytes], columns: int, height: int) -> list[Text]:
+    jobs = list(run.jobs)
+    room = max(height - 5, 1)
+    running = sum(job.state == "running" for job in jobs)
+    most_rows = max(room - min(2 * running, room // 3), min(running, room))
+    rows = _fold([*jobs, *_unreached(run, jobs)], most_rows)
+    by_urgency = sorted(range(len(rows)), key=lambda at: _URGENCY.get(rows[at][0].state, 3))
+    shown = [rows[at] for at in sorted(by_urgency[:most_rows])]
+    hidden = [job for at in by_urgency[most_rows:] for job in rows[at]]
+
+    took = format_duration(int(time.time() - run.started))
+    lines = [_line(f"{run.title}  run {run.id}  {took}", "bold"), _line(tally(jobs), "dim")]
+    spare = room - len(shown)
+    for legs, row in zip(shown, _rows(shown, columns), strict=True):
+        lines.append(row)
+        if legs[0].state == "running" and running and spare:
+            share = min(-(-spare // running), _MOST_LOG_LINES)
+            spare, running = spare - share, running - 1
+            tail = lines_at_end(tails.get(legs[0].key, b""), share)
+            lines += [_line(f"  | {line}", "dim") for line in tail]
+    if hidden:
+        lines.append(_line(f"and {tally(hidden)}", "dim"))
+    if run.reason:
+        lines.append(_line(f"Cancelling ({run.reason}). Ctrl-C again to kill.", "yellow"))
+    return lines
+
+
+def _unreached(run: RunRecord, jobs: list[JobRecord]) -> Iterator[JobRecord]:
+    reached = {job.job for job in jobs}
+    unfinished = {job.job for job in jobs if job.ended is None} | (run.needs.keys() - reached)
+    for id, needs in run.needs.items():
+        if id not in reached:
+            reason = "waiting for " + ", ".join(each for each in needs if each in unfinished)
+            yield JobRecord(id, id, id, 0, reason=reason)
+
+
+def _fold(jobs: list[JobRecord], most_rows: int) -> list[list[JobRecord]]:
+    """Waiting legs share a row. Others do too, the least urgent first, until the rows fit."""
+
+    def fold_all_but(*apart: str) -> list[list[JobRecord]]:
+        return alike(jobs, lambda job: job.key if job.state in apart else job_details(job))
+
+    for apart in (("failure", "success"), ("failure",)):
+        if len(rows := fold_all_but("running", *apart)) <= most_rows:
+            return rows
+    return fold_all_but("running")
+
+
+def _rows(rows: list[list[JobRecord]], columns: int) -> Iterator[Text]:
+    """When it is narrow, the time goes and names shrink, so that the GPUs stay in view."""
+    wide = columns >= _NARROW
+    names = [_clean(group_name(legs)) for legs in rows]
+    gpus = [legs[0].describe_gpus() if len(legs) == 1 else "" for legs in rows]
+    state_width = max((len(state_word(legs[0].state)) for legs in rows), default=0)
+    gpus_width = max(map(len, gpus), default=0)
+    left = columns - state_width - gpus_width - (14 if wide else 4)
+    name_width = min(max(map(width, names), default=0), max(left * 3 // 5 if wide else left, 3))
+    for legs, name, held in zip(rows, names, gpus, strict=True):
+        job = legs[0]
+        doing = job.steps[-1].name if job.state == "running" and job.steps else job_details(job)
+        row = _line(state_word(job.state).ljust(state_width))
+        row.stylize(state_colour(job.state, job.allowed))
+        row.append(f"  {pad(cut_middle(name, name_width), name_width)}  ")
+        if wide:
+            row.append(f"{_took(job) if len(legs) == 1 else '':6}  ")
+        row.append(held.ljust(gpus_width), "magenta")
+        if wide or left - name_width > 4:
+            row.append(f"  {_clean(doing)}")
+        yield row
+
+
+def _took(job: JobRecord) -> str:
+    return format_duration(int((job.ended or time.time()) - job.started)) if job.started else ""
+
+
+def _clean(text: str) -> str:
+    return without_controls(text).replace("\n", " ").expandtabs()
 
 
 def _line(text: str, style: str = "") -> Text:
-    clean = without_controls(text).replace("\n", " ").expandtabs()
-    return Text(clean, style, no_wrap=True, overflow="ellipsis")
+    return Text(_clean(text), style, no_wrap=True, overflow="ellipsis")

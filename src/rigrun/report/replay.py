@@ -6,10 +6,9 @@ from collections.abc import Callable
 from rigrun.model import events
 from rigrun.model.events import Event, Output
 from rigrun.report.record import Recorder
-from rigrun.store.run_reading import EventReader
+from rigrun.store.run_reading import EventReader, read_log
 from rigrun.store.runs import RunFolder
 
-_CHUNK = 1 << 18
 _FOLLOW_EVERY = 0.1
 
 
@@ -20,8 +19,12 @@ def replay(
     wanted: Callable[[str], bool],
     *,
     follow: bool,
+    idle: Callable[[], None],
 ) -> None:
-    """Show the run's own events, and all of each job whose key is `wanted`."""
+    """Show the run's own events, and all of each job whose key is `wanted`.
+
+    `idle` is called between looks at a run that is being followed.
+    """
     reader = EventReader(folder)
     offsets: dict[str, dict[int, int]] = {}  # How far each log of an unfinished job was read.
 
@@ -49,6 +52,7 @@ def replay(
             recorder.note_abandoned()
         if not (live and follow):
             return
+        idle()
         time.sleep(_FOLLOW_EVERY)
 
 
@@ -64,13 +68,10 @@ def _job_by_job(batch: list[Event]) -> list[Event]:
 def _copy(
     folder: RunFolder, key: str, step: int, offset: int, show: Callable[[Output], None]
 ) -> int:
-    try:
-        with open(folder.log(key, step), "rb") as file:
-            end = file.seek(0, 2)  # Fixed now, so that one busy job cannot crowd out the others.
-            file.seek(offset)
-            while offset < end and (chunk := file.read(_CHUNK)):
-                offset += len(chunk)
-                show(Output(key, step, chunk))
-    except FileNotFoundError:
-        pass  # It has printed nothing.
+    log = folder.log(key, step)
+    # Fixed now, so that one busy job cannot crowd out the others.
+    end = log.stat().st_size if log.exists() else 0
+    for chunk in read_log(log, offset, end):
+        offset += len(chunk)
+        show(Output(key, step, chunk))
     return offset

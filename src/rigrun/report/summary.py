@@ -1,26 +1,38 @@
 """What a person needs to know when a run is over."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
-from rigrun.model.units import counted, format_duration, format_size
+from rigrun.model.units import counted, format_size
+from rigrun.report.columns import pad, width
 from rigrun.report.record import JobRecord, RunRecord, StepRecord
-from rigrun.report.words import job_details, state_colour, state_word, without_controls
+from rigrun.report.words import (
+    alike,
+    group_name,
+    job_details,
+    state_colour,
+    state_word,
+    tally,
+    time_taken,
+    without_controls,
+)
 from rigrun.store.run_reading import last_lines
 
 Paint: TypeAlias = Callable[[str, str], str]  # Text and a colour's name.
 
 _TAIL = 20
 _MOST_REMARKS = 20
+_MOST_NAMED = 3
+_MOST_ROWS = 12  # A longer table would push the failures above it off the screen.
 
 
 def summarise(run: RunRecord, paint: Paint) -> str:
     order = {id: position for position, id in enumerate(run.needs)}
     jobs = sorted(run.jobs, key=lambda job: order.get(job.job, 0))
+    failed = [job for job in jobs if job.state == "failure"]
     sections = [
-        *(list(_failure(run, job, paint)) for job in jobs if job.state == "failure"),
+        *(list(_failure(run, legs, paint)) for legs in alike(failed, _evidence)),
         *(list(_step_summary(job, step)) for job in jobs for step in job.steps if step.summary),
         list(_remarks(run, paint)),
         [*_table(jobs, paint), *_unreached(run), *_artifacts(run)],
@@ -29,8 +41,26 @@ def summarise(run: RunRecord, paint: Paint) -> str:
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
 
-def _failure(run: RunRecord, job: JobRecord, paint: Paint) -> Iterator[str]:
-    steps = [s for s in job.steps if s.state in ("failure", "cancelled") and not s.allowed]
+def _failed_steps(job: JobRecord) -> list[StepRecord]:
+    return [s for s in job.steps if s.state in ("failure", "cancelled") and not s.allowed]
+
+
+def _evidence(job: JobRecord) -> tuple[str, ...]:
+    """All that the summary says of a failure. Only legs that agree in it are shown as one."""
+    said = [job.reason]
+    for step in _failed_steps(job):
+        said += [step.place, step.reason, *last_lines(Path(step.log), _TAIL)]
+    return tuple(said)
+
+
+def _some_names(legs: list[JobRecord]) -> str:
+    rest = f" and {len(legs) - _MOST_NAMED} more" if len(legs) > _MOST_NAMED else ""
+    return ", ".join(job.name for job in legs[:_MOST_NAMED]) + rest
+
+
+def _failure(run: RunRecord, legs: list[JobRecord], paint: Paint) -> Iterator[str]:
+    job = legs[0]
+    steps = _failed_steps(job)
     if not steps or not job.reason.startswith("step "):
         yield paint(f"{job.name}: {job.reason}", state_colour(job.state, job.allowed))
     for step in steps:
@@ -39,6 +69,8 @@ def _failure(run: RunRecord, job: JobRecord, paint: Paint) -> Iterator[str]:
         yield from (f"  | {without_controls(line)}" for line in last_lines(Path(step.log), _TAIL))
     if steps:
         yield f"  The whole log: rigrun logs {run.id} {job.key}"
+    if legs[1:]:
+        yield f"  The same in {_some_names(legs[1:])}"
 
 
 def _step_summary(job: JobRecord, step: StepRecord) -> Iterator[str]:
@@ -67,15 +99,29 @@ def _remarks(run: RunRecord, paint: Paint) -> Iterator[str]:
 
 
 def _table(jobs: list[JobRecord], paint: Paint) -> Iterator[str]:
-    words = [state_word(job.state, job.allowed) for job in jobs]
-    word_width = max(map(len, words), default=0)
-    name_width = min(max((len(job.name) for job in jobs), default=0), 60)
-    for job, word in zip(jobs, words, strict=True):
-        took = format_duration(job.ended - job.started) if job.started and job.ended else ""
-        details = [job.describe_gpus(), job_details(job), *_partly(job)]
-        state = paint(word.ljust(word_width), state_colour(job.state, job.allowed))
-        line = f"{state}  {job.name:{name_width}}  {took:>6}  {'; '.join(filter(None, details))}"
+    rows = _fold(jobs)
+    word_width = max((len(state_word(job.state, job.allowed)) for job in jobs), default=0)
+    name_width = min(max((width(group_name(legs)) for legs in rows), default=0), 60)
+    for legs in rows:
+        job, alone = legs[0], len(legs) == 1
+        took = time_taken(job.ended - job.started) if alone and job.started and job.ended else ""
+        details = [job.describe_gpus() * alone, job_details(job), *_partly(job)]
+        word = state_word(job.state, job.allowed).ljust(word_width)
+        state, name = paint(word, state_colour(job.state, job.allowed)), group_name(legs)
+        line = f"{state}  {pad(name, name_width)}  {took:>6}  {'; '.join(filter(None, details))}"
         yield line.rstrip()
+        if not alone:
+            yield f"{'':{word_width}}    {_some_names(legs)}"
+
+
+def _fold(jobs: list[JobRecord]) -> list[list[JobRecord]]:
+    """Many legs that ended alike share a row. Those that passed or failed need to be very many."""
+    folded: dict[str, str] = {}
+    for legs in alike(jobs, lambda job: (job_details(job), *_partly(job))):
+        ran = legs[0].state in ("success", "failure")
+        if len(legs) > (_MOST_ROWS if ran else _MOST_NAMED + 1):
+            folded |= {job.key: legs[0].key for job in legs}
+    return alike(jobs, lambda job: folded.get(job.key, job.key))
 
 
 def _partly(job: JobRecord) -> Iterator[str]:
@@ -102,8 +148,7 @@ def _artifacts(run: RunRecord) -> Iterator[str]:
 
 
 def _verdict(run: RunRecord, paint: Paint) -> str:
-    counts = Counter(state_word(job.state, job.allowed) for job in run.jobs)
-    tally = ", ".join(f"{count} {word}" for word, count in counts.items())
-    took = f" in {format_duration(run.ended - run.started)}" if run.ended else ""
+    took = f" in {time_taken(run.ended - run.started)}" if run.ended else ""
     verdict = paint(f"Run {run.id} {state_word(run.state)}{took}", state_colour(run.state))
-    return verdict + (f": {run.reason}" if run.reason else "") + (f" ({tally})" if tally else "")
+    why = f": {run.reason}" if run.reason else ""
+    return verdict + why + (f" ({tally(run.jobs)})" if run.jobs else "")

@@ -1,7 +1,10 @@
 """How states are named and coloured, in every view."""
 
 import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
 
+from rigrun.model.units import format_duration
 from rigrun.report.record import JobRecord
 
 _WORDS = {"success": "passed", "failure": "failed", "not-run": "not run"}
@@ -14,6 +17,27 @@ def state_word(state: str, allowed: bool = False) -> str:
 
 def state_colour(state: str, allowed: bool = False) -> str:
     return "yellow" if allowed else _COLOURS.get(state, "yellow")
+
+
+def time_taken(seconds: float) -> str:
+    return f"{max(seconds, 0.01):.2f}s" if seconds < 0.095 else format_duration(seconds)
+
+
+def tally(jobs: Iterable[JobRecord]) -> str:
+    counts = Counter(state_word(job.state, job.allowed) for job in jobs)
+    return ", ".join(f"{count} {word}" for word, count in counts.items())
+
+
+def alike(jobs: Iterable[JobRecord], by: Callable[[JobRecord], Hashable]) -> list[list[JobRecord]]:
+    """The legs of one job that have the same state, and for which `by` gives the same."""
+    groups: dict[Hashable, list[JobRecord]] = {}
+    for job in jobs:
+        groups.setdefault((job.job, job.state, job.allowed, by(job)), []).append(job)
+    return list(groups.values())
+
+
+def group_name(legs: list[JobRecord]) -> str:
+    return legs[0].name if len(legs) == 1 else f"{legs[0].job}: {len(legs)} legs"
 
 
 def job_details(job: JobRecord) -> str:

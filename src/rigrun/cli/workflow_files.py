@@ -1,0 +1,77 @@
+"""The workflow files that a command names, and the others of their project."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+from rigrun.model.errors import InputError, Problem, suggest
+from rigrun.model.plan import Plan
+from rigrun.workflow.loading import load_plan
+from rigrun.workspace.snapshot import find_root
+
+
+def root_of(file: Path) -> Path:
+    """A workflow in its usual place belongs to the folder above. Any other runs on ours."""
+    folder = file.absolute().parent.resolve()
+    if folder.parts[-2:] == (".github", "workflows"):
+        return folder.parents[1]
+    return find_root(Path.cwd())
+
+
+def _workflows_in(root: Path) -> list[Path]:
+    return sorted(root.glob(".github/workflows/*.y*ml"))
+
+
+def load_plans(files: Sequence[Path]) -> list[Plan]:
+    """Raises InputError with the problems of all of them."""
+    if not files:
+        found = ", ".join(map(os.path.relpath, _workflows_in(find_root(Path.cwd()))))
+        hint = f"This checkout has: {found}" if found else "Usage: rigrun run FILE..."
+        raise InputError("name the workflow file to run", hint)
+    plans: list[Plan] = []
+    problems: list[Problem] = []
+    for file in files:
+        try:
+            plans.append(load_plan(file))
+        except InputError as error:
+            problems += _misplaced(file) or error.problems
+    if problems:
+        raise InputError.of(problems)
+    return plans
+
+
+def _misplaced(file: Path) -> list[Problem]:
+    """For a file that is not where it was said to be, but in the usual folder."""
+    usual = [] if os.path.exists(file) else _workflows_in(root_of(file))
+    return [
+        Problem(f"{file} does not exist.", f"Did you mean '{os.path.relpath(path)}'?")
+        for path in usual
+        if path.stem == file.stem
+    ][:1]
+
+
+def with_jobs(plans: Sequence[Plan], ids: Sequence[str]) -> list[tuple[Plan, tuple[str, ...]]]:
+    """The plans that have any of the named jobs, each with those. No name means every plan."""
+    known = [job.id for plan in plans for job in plan.jobs]
+    for id in ids:
+        if id not in known:
+            lack = f"{plans[0].file} has no" if len(plans) == 1 else "none of the files has a"
+            raise InputError(f"{lack} job '{id}'", suggest(id, known))
+    chosen = [(plan, tuple(job.id for job in plan.jobs if job.id in ids)) for plan in plans]
+    return [(plan, own) for plan, own in chosen if own or not ids]
+
+
+def idle_job_settings(ids: Collection[str], plans: Sequence[Plan], root: Path) -> Iterator[str]:
+    """A warning for each `[jobs.ID]` that names no job of the project."""
+    known = {job.id for plan in plans for job in plan.jobs}
+    for path in _workflows_in(root) if ids else ():
+        if known.issuperset(ids):
+            return
+        try:
+            known.update(job.id for job in load_plan(path).jobs)
+        except InputError:  # It is not being run, but may well have the job.
+            text = path.read_bytes() if os.path.isfile(path) and os.access(path, os.R_OK) else b""
+            known.update(id for id in ids if id.encode() in text)
+    for id in ids:
+        if id not in known:
+            yield f"the setting [jobs.{id}] matches no job of this project. {suggest(id, known)}"
