@@ -1,17 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-full test-gpu lint bench
+.PHONY: demo test test-full test-oneflow test-gpu lint bench
 
-demo: $(READY)
+demo: .venv/.demo
 	. $(BIN)/activate && RIGRUN_FAKE_GPUS=2 rigrun run examples/quickstart/.github/workflows/ci.yml
 
 test: $(READY)
 	$(BIN)/pytest -n auto --maxprocesses 8
 
 test-full: $(READY)
-	$(BIN)/pytest -n auto --maxprocesses 8 -m "not real_gpu"
+	$(INSTALL) ".[dev,dev-full]"
+	$(BIN)/pytest -n auto --maxprocesses 8 -m "not real_gpu and not oneflow"
+
+test-oneflow: $(READY)
+	$(BIN)/pytest -m oneflow
 
 test-gpu: $(READY)
 	$(BIN)/pytest -m real_gpu
@@ -24,8 +29,14 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/pool.py
+	$(BIN)/python benchmarks/launch.py
 
-$(READY): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+# The demo does without the test suite's large downloads.
+.venv/.demo: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(INSTALL) . hatchling numpy pytest
+	touch $@
+
+$(READY): .venv/.demo
+	$(INSTALL) ".[dev]"
 	touch $@
