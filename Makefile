@@ -27,7 +27,9 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Compiled first, as an installed rigrun and its peers are.
 bench: $(READY)
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/pool.py
 	$(BIN)/python benchmarks/launch.py
 

@@ -13,7 +13,7 @@ from rigrun.model.errors import RigrunError
 from rigrun.model.events import Event, Output
 from rigrun.model.masking import Masker
 from rigrun.model.scope import Result
-from rigrun.store.runs import RunFolder, RunWriter, new_run_id, prepare_home
+from rigrun.store.runs import RunFolder, RunWriter, host_mark, new_run_id, prepare_home
 
 _RESULTS: dict[str, Result] = {"passed": "success", "failed": "failure", "stopped": "cancelled"}
 _JOB = "rank"
@@ -52,6 +52,7 @@ class Journal:
                 event="launch",
                 user=user_name(os.geteuid()),
                 host=host,
+                host_mark=host_mark(self.id),
                 jobs=(events.PlannedJob(_JOB, ()),),
             )
         )

@@ -1,11 +1,8 @@
 """Hides secrets in text and in streams."""
 
-import base64
-import json
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 from msgspec import Struct, structs
 
@@ -19,6 +16,10 @@ def spellings(secret: str) -> Iterator[bytes]:
     """The forms in which a secret tends to reach a log."""
     if not secret.strip():
         return
+    import base64
+    import json
+    from urllib.parse import quote
+
     raw = _encode(secret)
     # Without its blanks, so that masking never swallows a line ending.
     yield raw.strip()
