@@ -1,9 +1,12 @@
 """The console and each launcher's log files."""
 
+import subprocess
+
 import pytest
 
-from tests.harness import RIGRUN
+from tests.harness import RIGRUN, is_alive, wait_for
 from tests.launches import worker
+from tests.pools import states
 from tests.terminal import Terminal
 
 BOTH = "import sys; print('out', rank); print('err', rank, file=sys.stderr)"
@@ -124,3 +127,12 @@ def test_a_closed_stdout_stops_the_launch(project):
         ["bash", "-c", "rigrun launch --no-python yes | head -1; exit ${PIPESTATUS[0]}"]
     ).wait()
     assert done.code == 141
+
+
+def test_a_stalled_reader_holds_the_ranks_back_but_not_the_timeout(project):
+    script = worker(project, "tell(f'rank{rank}')\nwhile True: print('x' * 999)")
+    launch = project.start("launch", "--timeout=3", "--stall=2", script, stdout=subprocess.PIPE)
+    pid = project.read_out("rank0")
+    wait_for(lambda: not is_alive(pid) and states(project) == ["free", "free"])
+    assert len(launch.process.communicate()[0]) < 20_000_000
+    assert "timed out after 3s" in launch.wait().err

@@ -111,13 +111,18 @@ def command(argv: tuple[str, ...], as_json: bool, config: Path | None, **flags: 
             orders.stop("the closing of its output", exit_code=128 + signal.SIGPIPE)
 
     console = Console(write, {number for number in (1, 2) if os.isatty(2 if as_json else number)})
-    if given["print_config"] and given["print_config"].lower() not in ("false", "0"):
-        console.say(str(given))
-    result = run_launch(
-        request, settings_here(config), os.environ, console, orders, quiet=given.is_quiet()
-    )
-    if result.report:
-        console.say(f"rigrun: {result.report}")
+    try:
+        if given["print_config"] and given["print_config"].lower() not in ("false", "0"):
+            console.say(str(given))
+        settings = settings_here(config)
+        result = run_launch(request, settings, os.environ, console, orders, quiet=given.is_quiet())
+        if result.report:
+            console.say(f"rigrun: {result.report}")
+    finally:
+        # Nothing is left to clean up, and whoever reads the output may never read on.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda number, _: os._exit(128 + number))
+        console.outlet.close()
     if as_json:
         print_json(result)
     return result.exit_code

@@ -1,5 +1,6 @@
 """`rigrun.launch()`."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Iterable, Mapping
@@ -58,7 +59,9 @@ def launch(
     )
     environ = {**os.environ, "PYTHON_EXEC": sys.executable, **(env or {})}
     settings = load_settings(None, environ=environ)
-    result = run_launch(request, settings, environ, Console(_write, set()), Orders())
+    console = Console(_write, set())
+    with contextlib.closing(console.outlet):
+        result = run_launch(request, settings, environ, console, Orders())
     if check and result.exit_code:
         raise LaunchFailed(result)
     return result
@@ -67,5 +70,6 @@ def launch(
 def _write(number: int, data: bytes) -> None:
     # Through Python's objects, which a notebook or a test runner may have replaced.
     stream = sys.stdout if number == 1 else sys.stderr
-    stream.write(data.decode(errors="replace"))
-    stream.flush()
+    with contextlib.suppress(OSError, ValueError):  # Closed, or unable to encode it.
+        stream.write(data.decode(errors="replace"))
+        stream.flush()

@@ -25,6 +25,7 @@ from rigrun.process.pipes import Pipes
 
 _CULPRIT_PATIENCE = 3.0
 _PROMPT_DELAY = 0.1
+_OUTLET_LOOK = 0.01
 
 
 class Limits(Struct, frozen=True):
@@ -47,6 +48,7 @@ class Attempt:
         self._limits = limits
         self._ranks: Sequence[Rank] = ()
         self._prompts_due = math.inf
+        self._held_up_at = 0.0  # Ranks that wait for whoever reads their output have not stalled.
         self._next_look = time.monotonic() + LOOK_EVERY if limits.find_stray else math.inf
 
     def supervise(self, ranks: Sequence[Rank]) -> LaunchResult:
@@ -73,7 +75,9 @@ class Attempt:
         limits, orders = self._limits, self._orders
         while not any(rank.has_failed for rank in self._ranks):
             now = time.monotonic()
-            stall_at = max(rank.last_output for rank in self._ranks) + limits.stall
+            stall_at = (
+                max(self._held_up_at, *(rank.last_output for rank in self._ranks)) + limits.stall
+            )
             if orders.stop_reason:
                 return orders.exit_code, f"stopped by {orders.stop_reason}"
             if not any(rank.is_running for rank in self._ranks):
@@ -106,8 +110,7 @@ class Attempt:
                     return ""
                 if any(is_tired_of_waiting(rank.last_lines) for rank in failed):
                     return self._stacks(gave_up=failed)
-                # A peer that died without a word has closed its sockets, and is about to be reaped.
-                deadline = min(deadline, failed[0].exited_at + 0.25)
+                # A peer that died without a word has closed its sockets, but may be slow to go.
             self._pump(deadline)
             self._pipes.drain()
         return ""
@@ -138,9 +141,13 @@ class Attempt:
 
     def _pump(self, deadline: float) -> None:
         watched = [self._keeper.fileno()] if self._keeper.leftovers is None else []
-        ready = self._pipes.pump(
-            [*watched, *self._orders.descriptors()], min(deadline, self._prompts_due)
-        )
+        paused: list[int] = []
+        if self._console.outlet.is_full:
+            paused = [pipe for rank in self._ranks for pipe in rank.outputs]
+            self._held_up_at = time.monotonic()
+            deadline = min(deadline, self._held_up_at + _OUTLET_LOOK)
+        others = [*watched, *self._orders.descriptors()]
+        ready = self._pipes.pump(others, min(deadline, self._prompts_due), paused)
         now = time.monotonic()
         if ready.intersection(watched):
             self._keeper.receive()

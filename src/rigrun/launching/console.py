@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable
 
+from rigrun.launching.outlet import Outlet
+
 _LONGEST_LINE = 1 << 20
 
 
@@ -10,7 +12,8 @@ class Console:
     """Stdout and stderr. They may be one terminal or file, so an unfinished line concerns both."""
 
     def __init__(self, write: Callable[[int, bytes], None], terminals: set[int]) -> None:
-        self._write = write
+        self.outlet = Outlet(write)
+        self._write = self.outlet.write
         self._terminals = terminals
         self._streams: list[RankStream] = []
         self._open: RankStream | None = None  # Whose line is on show, unfinished.

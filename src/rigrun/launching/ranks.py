@@ -37,7 +37,9 @@ class Rank:
         self, keeper: Keeper, pipes: Pipes, argv: Sequence[str], env: Mapping[str, str]
     ) -> None:
         self.channel = Channel(pipes)
-        ends = {stream: pipes.open(self._sink(stream))[1] for stream in (STDOUT, STDERR)}
+        opened = {stream: pipes.open(self._sink(stream)) for stream in (STDOUT, STDERR)}
+        self.outputs = [read for read, _ in opened.values()]
+        ends = {stream: write for stream, (_, write) in opened.items()}
         env = {**env, **self._logs.variables, **self.channel.variables(env)}
         try:
             self.command = keeper.start(argv, Path.cwd(), env, {0: 0, **ends}, role="peer")

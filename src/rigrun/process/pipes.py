@@ -4,7 +4,7 @@ import fcntl
 import os
 import select
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TypeAlias
 
 _CHUNK = 1 << 18
@@ -24,10 +24,12 @@ class Pipes:
         self._sinks[read] = sink
         return read, write
 
-    def pump(self, others: Iterable[int], deadline: float) -> set[int]:
+    def pump(
+        self, others: Iterable[int], deadline: float, paused: Collection[int] = ()
+    ) -> set[int]:
         """Wait for output, and pass it on. Returns those of `others` that are readable."""
         poller = select.poll()
-        for descriptor in (*others, *self._sinks):
+        for descriptor in (*others, *self._sinks.keys() - set(paused)):
             poller.register(descriptor, select.POLLIN)
         seconds = min(max(deadline - time.monotonic(), 0), 3600)
         ready = {descriptor for descriptor, _ in poller.poll(seconds * 1000)}
@@ -39,17 +41,6 @@ class Pipes:
     def drain(self) -> None:
         for descriptor in list(self._sinks):
             self._drain(descriptor)
-
-    def await_end(self, descriptors: Iterable[int], seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        for descriptor in descriptors:
-            poller = select.poll()
-            poller.register(descriptor, select.POLLIN)
-            while descriptor in self._sinks:
-                self._drain(descriptor)
-                left = deadline - time.monotonic()
-                if descriptor in self._sinks and (left <= 0 or not poller.poll(left * 1000)):
-                    break
 
     def close(self) -> None:
         """Pass on what has been written, and end every stream, whoever still has it open."""
