@@ -330,3 +330,34 @@ def test_the_root_is_the_top_of_the_work_tree(repo, tmp_path):
     assert find_root(repo / "src/deep") == repo
     (tmp_path / "plain/.git").mkdir(parents=True)
     assert find_root(tmp_path / "plain") == tmp_path / "plain"
+
+
+def names_in(home, source):
+    return set(stored(home, source, "ls-tree", "-r", "--name-only", source.commit).splitlines())
+
+
+@pytest.mark.parametrize("split", [False, True])
+def test_a_subfolder_has_the_files_and_branch_of_its_repository(repo, home, tmp_path, split):
+    project = repo / "src"
+    git(repo, "submodule", "add", make_repository(tmp_path / "lib", {"x.c": ""}), "src/lib")
+    write(project, {"tracked.log": "", "run.log": "", "data/set": "", "data/key": "", "new": ""})
+    git(repo, "add", "-f", "src/tracked.log")
+    (project / "b.txt").unlink()
+    git(repo, "switch", "-qc", "topic")
+    if split:
+        git(repo, "update-index", "--split-index")
+    source = snapshot(project, home, ["/data/set"], watch=repo)
+    assert names_in(home, source) == {"deep/c.txt", "lib/x.c", "tracked.log", "data/set", "new"}
+    assert (source.ref, source.default_branch) == ("refs/heads/topic", "main")
+
+
+def test_a_subfolder_on_a_detached_head_is_named_by_the_tag(repo, home):
+    git(repo, "tag", "v1")
+    git(repo, "switch", "-q", "--detach")
+    assert snapshot(repo / "src", home, watch=repo).ref == "refs/tags/v1"
+
+
+def test_a_subfolder_that_its_repository_ignores_is_a_plain_folder(repo, home):
+    write(repo, {"data/unpacked/a.log": "", "data/unpacked/b": ""})
+    source = snapshot(repo / "data/unpacked", home, watch=repo)
+    assert names_in(home, source) == {"a.log", "b"}

@@ -10,7 +10,7 @@ from msgspec import Struct
 from rigrun.model.errors import RigrunError
 from rigrun.process.commands import capture
 from rigrun.workspace.git import GITLINK, Git, fields, quote
-from rigrun.workspace.repository import git_folders
+from rigrun.workspace.repository import git_folders, is_repository
 from rigrun.workspace.sources import SourceStore
 from rigrun.workspace.trees import Entry
 
@@ -57,6 +57,27 @@ def find_changes(git: Git, store: SourceStore, home: Path, include: Sequence[str
     for path in _with_nested(git, store, home, include, untracked):
         changes.unread[path] = ""
     return changes
+
+
+def find_share(git: Git, store: SourceStore, home: Path, include: Sequence[str]) -> Changes | None:
+    """All that a repository has in the subfolder where `git` runs; None if it ignores it all."""
+    limits = _all_but(home, git.cwd)
+    listed = fields(git("ls-files", "-z", "--cached", "--others", "--exclude-standard", *limits))
+    if not listed:
+        return None
+    # A submodule is listed like a file.
+    paths = [path.rstrip("/") + "/" if is_repository(git.cwd / path) else path for path in listed]
+    # The patterns start at the subfolder.
+    paths += _matching(_as_plain_folder(git, store, git.cwd), include, limits)
+    branch = git.attempt("symbolic-ref", "-q", "HEAD") or ""
+    return Changes(
+        branch=branch.rstrip("\n").removeprefix("refs/heads/"),
+        unread=dict.fromkeys(_with_nested(git, store, home, include, paths), ""),
+    )
+
+
+def _as_plain_folder(git: Git, store: SourceStore, root: Path) -> Git:
+    return git.at(root).with_env(GIT_DIR=str(store.folder), GIT_WORK_TREE=str(root))
 
 
 def _note_unstaged(changes: Changes, path: str, mode: str) -> None:
@@ -118,7 +139,7 @@ def _with_nested(
         if folders and folders.common == store.user_git_folder:
             # Another worktree of the same repository is not part of this one's source.
             continue
-        nested = git.at(root).with_env(GIT_DIR=str(store.folder), GIT_WORK_TREE=str(root))
+        nested = _as_plain_folder(git, store, root)
         patterns = patterns_within(include, path.rstrip("/"))
         limits = _all_but(home, root)
         inner = fields(nested("ls-files", "-z", "--others", "--exclude-standard", *limits))

@@ -29,5 +29,10 @@ def git_folders(root: Path) -> GitFolders | None:
     return GitFolders(own, (own / _first_line(link)).resolve() if link.is_file() else own)
 
 
+def is_repository(path: Path) -> bool:
+    """Whether it is the top of a work tree, and not just a link to one."""
+    return not path.is_symlink() and git_folders(path) is not None
+
+
 def _first_line(path: Path) -> str:
     return os.fsdecode(path.read_bytes()).partition("\n")[0].rstrip("\r")

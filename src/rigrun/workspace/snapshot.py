@@ -13,9 +13,15 @@ from rigrun.model.scope import Source
 from rigrun.process.commands import capture
 from rigrun.store.records import write_whole
 from rigrun.workspace import urls
-from rigrun.workspace.changes import Changes, find_changes, patterns_within, store_files
+from rigrun.workspace.changes import (
+    Changes,
+    find_changes,
+    find_share,
+    patterns_within,
+    store_files,
+)
 from rigrun.workspace.git import GITLINK, Git, lines
-from rigrun.workspace.repository import GitFolders, git_folders
+from rigrun.workspace.repository import GitFolders, git_folders, is_repository
 from rigrun.workspace.sources import VERSION, Lender, SourceStore, create_store
 from rigrun.workspace.trees import Edits, Entry, edit_tree
 
@@ -59,10 +65,7 @@ def take_snapshot(root: Path, home: Path, include_ignored: Sequence[str] = ()) -
 
 def _snapshot(root: Path, home: Path, include: Sequence[str]) -> Source:
     folders = git_folders(root)
-    git = Git.isolated(capture, root, os.environ).with_env(
-        GIT_OPTIONAL_LOCKS="0",  # Or `git status` would refresh the index.
-        GIT_ALLOW_PROTOCOL="none",  # Or a partial clone could fetch into the user's objects.
-    )
+    git = _reading_git(root)
     config = {}
     if folders:
         git = git.with_env(GIT_DIR=str(folders.own), GIT_WORK_TREE=str(root))
@@ -72,15 +75,17 @@ def _snapshot(root: Path, home: Path, include: Sequence[str]) -> Source:
         git = git.with_env(GIT_DIR=str(store.folder), GIT_WORK_TREE=str(root))
     git = _with_private_lfs(git, store, config).with_config(("core.safecrlf", "false"))
 
+    outer, share = (None, None) if folders else _share_of_outer(root, store, home, include)
     with _with_private_split_index(git, store, folders) as reader:
-        changes = find_changes(reader, store, home, include)
+        changes = share or find_changes(reader, store, home, include)
         edits = changes.known | _submodule_edits(reader, changes, home, include)
         trust_modes = config.get("core.filemode", "true").lower() not in ("false", "no", "off", "0")
         edits |= store_files(reader, store, changes.unread, trust_modes=trust_modes)
 
     head = _read_head(git, changes.head) if changes.head else _Head()
     origin = urls.shareable(config.get("remote.origin.url", ""), root)
-    ref = f"refs/heads/{changes.branch}" if changes.branch else _detached_ref(git, changes.head)
+    namer = outer or git
+    ref = f"refs/heads/{changes.branch}" if changes.branch else _detached_ref(namer)
     return Source(
         store=store.folder.name,
         commit=_commit(git, store, changes.head, head, edits),
@@ -88,11 +93,35 @@ def _snapshot(root: Path, home: Path, include: Sequence[str]) -> Source:
         ref=_text(ref),
         repository=_text(urls.repository_name(origin, root)),
         origin=_text(origin),
-        default_branch=_text(_default_branch(git, changes)),
+        default_branch=_text(_default_branch(namer, changes)),
         message=head.message,
         author_name=head.author_name or _text(config.get("user.name", "")),
         author_email=head.author_email or _text(config.get("user.email", "")),
     )
+
+
+def _reading_git(folder: Path) -> Git:
+    return Git.isolated(capture, folder, os.environ).with_env(
+        GIT_OPTIONAL_LOCKS="0",  # Or `git status` would refresh the index.
+        GIT_ALLOW_PROTOCOL="none",  # Or a partial clone could fetch into the user's objects.
+    )
+
+
+def _share_of_outer(
+    root: Path, store: SourceStore, home: Path, include: Sequence[str]
+) -> tuple[Git, Changes] | tuple[None, None]:
+    """The repository that a folder is part of, and the files that it has there.
+
+    Its ignore rules are what keeps data sets and keys out, and they are often above the folder.
+    """
+    top = find_root(root)
+    folders = git_folders(top)
+    if not folders:
+        return None, None
+    outer = _reading_git(root).with_env(GIT_DIR=str(folders.own), GIT_WORK_TREE=str(top))
+    with _with_private_split_index(outer, store, folders) as reader:
+        share = find_share(reader, store, home, include)
+    return (outer, share) if share else (None, None)
 
 
 def _lender(root: Path, folders: GitFolders | None, config: Mapping[str, str]) -> Lender:
@@ -147,7 +176,7 @@ def _submodule_edits(
     edits: dict[str, Entry | None] = {}
     for path in dict.fromkeys([*recorded, *changes.moved]):
         clone = git.cwd / path
-        if not clone.is_symlink() and git_folders(clone):
+        if is_repository(clone):
             commit = _snapshot(clone, home, patterns_within(include, path)).commit
             if path in changes.moved or commit != recorded[path]:
                 edits[path] = Entry(GITLINK, commit)
@@ -173,9 +202,9 @@ def _commit(git: Git, store: SourceStore, parent: str, head: _Head, edits: Edits
     return store.write_object("commit", body.encode())
 
 
-def _detached_ref(git: Git, commit: str) -> str:
-    """A tag or branch at the commit. Never a guess, on which a release job might act."""
-    refs = lines(git("for-each-ref", "--format=%(refname)", f"--points-at={commit}"))
+def _detached_ref(git: Git) -> str:
+    """A tag or branch at HEAD. Never a guess, on which a release job might act."""
+    refs = lines(git("for-each-ref", "--format=%(refname)", "--points-at=HEAD"))
     for prefix in ("refs/tags/", "refs/heads/", _ORIGIN):
         for ref in refs:
             if ref.startswith(prefix) and ref != _ORIGIN + "HEAD":
