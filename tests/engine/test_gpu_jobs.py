@@ -24,6 +24,7 @@ SETTINGS = """
         ("a: {runs-on: [GPU, gpu-3], container: {image: x, options: --gpus 5}, STEPS}", 3, "label"),
         ("a: {runs-on: x, container: {image: x, options: --gpus all}, STEPS}", 1, "--gpus all in its"),
         ("a: {runs-on: x, env: {CUDA_VISIBLE_DEVICES: '0,1,2'}, steps: [{run: docker run --gpus=2 x}]}", 2, "--gpus 2 in step 1"),
+        ("a: {runs-on: x, env: {CUDA_VISIBLE_DEVICES: '0,1'}, steps: [{run: x --gpus all}]}", 1, "=0,1 in env asks for 2: set jobs.a.gpus"),
         ("""a: {runs-on: x, steps: [{run: 'docker run --gpus ''"device=0,1"'' x'}]}""", 2, "device=0,1"),
         ("a: {runs-on: x, strategy: {matrix: {n: [4]}}, steps: [{run: 'docker run --gpus ${{ matrix.n }} x'}]}", 4, "--gpus 4"),
         ("a: {runs-on: x, env: {CUDA_VISIBLE_DEVICES: '0,1'}, STEPS}", 2, "CUDA_VISIBLE_DEVICES=0,1 in env"),

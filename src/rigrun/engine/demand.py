@@ -52,7 +52,16 @@ def gpus_needed(
     if not hosted and not any(count for count, _ in found):
         found = [(_count_in_mask(mask), why) for mask, why in reader.masks()]
     count, why = max(found, key=lambda each: each[0], default=(0, ""))
+    if count and why.startswith("--gpus"):
+        why += _wider_mask(job, scope, dialect, count)
     return Demand(count, why if count else "nothing in it asks for a GPU", hosted, reader.waits)
+
+
+def _wider_mask(job: Job, scope: Scope, dialect: Dialect, count: int) -> str:
+    """Points out a mask that asks for more: tests for several GPUs skip themselves on one."""
+    found = [(_count_in_mask(mask), why) for mask, why in _JobText(job, scope, dialect).masks()]
+    wanted, why = max(found, default=(0, ""))
+    return f", though {why} asks for {wanted}: set jobs.{job.id}.gpus" if wanted > count else ""
 
 
 def _stated(job: Job, labels: Sequence[str], settings: Settings) -> list[tuple[int, str]]:
