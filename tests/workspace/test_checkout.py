@@ -353,6 +353,19 @@ def test_submodules_come_from_the_users_clones(job, server_with_submodules, opti
         assert submodule_files(job) == expected
 
 
+def test_a_step_can_update_a_submodule_with_uncommitted_changes(job, server_with_submodules):
+    repo = clone(server_with_submodules, "--recurse-submodules")
+    write(repo / "third party/outer", {"o": "edited", "inner/i": "edited too"})
+    for _ in range(2):
+        job.own(repo)
+        assert submodule_files(job) == {}
+    job.git("submodule", "update", "--init", "--recursive")
+    assert submodule_files(job) == {"o": "edited", "inner/i": "edited too"}
+    assert job.git("status", "--porcelain") == ""
+    job.own(repo, submodules=True, recursive=True)
+    assert submodule_files(job) == {"o": "edited", "inner/i": "edited too"}
+
+
 def test_submodules_that_the_user_lacks_are_fetched(job, server_with_submodules):
     job.own(clone(server_with_submodules), submodules=True, recursive=True)
     assert submodule_files(job) == {"o": "outer", "inner/i": "inner"}

@@ -13,7 +13,7 @@ from rigrun.model.scope import Source
 from rigrun.workspace import fetching, lfs, urls
 from rigrun.workspace.borrowing import Library
 from rigrun.workspace.clone import BRANCHES, TAGS, Clone, Target
-from rigrun.workspace.git import Git
+from rigrun.workspace.git import Git, Submodules
 from rigrun.workspace.sources import SourceStore
 
 
@@ -77,6 +77,8 @@ class Checkout(Struct, frozen=True):
                 "supply the rest. Run `git fetch --unshallow` there."
             )
         self._fill(clone, url, store)
+        if not self.options.submodules and store.has_written(target.commit):
+            self._stock_changed_submodules(clone, store)
         return target
 
     def _prepare(self, folder: Path, url: str, hashes: str, store: SourceStore | None) -> Clone:
@@ -92,15 +94,31 @@ class Checkout(Struct, frozen=True):
         if self.options.lfs:
             lfs.replace_pointers(clone, store)
         if self.options.submodules:
-            self._add_submodules(clone, url, store)
+            self._add_submodules(clone, url, store, _submodules_in(clone))
 
-    def _add_submodules(self, clone: Clone, url: str, store: SourceStore | None) -> None:
-        # A sparse checkout makes no folder for a submodule that it leaves out.
-        found = {
-            path: about
-            for path, about in clone.git.submodules().items()
-            if (clone.folder / path).is_dir() and not (clone.folder / path).is_symlink()
+    def _stock_changed_submodules(self, clone: Clone, store: SourceStore) -> None:
+        """Let a step's own `git submodule update` find the commits that no server has.
+
+        Their folders stay empty, as was asked. Only .git/modules is filled.
+        """
+        changed = {
+            path: (name, commit)
+            for path, (name, commit) in _submodules_in(clone).items()
+            if (local := store.submodule(path))
+            and local.has_written(commit)
+            and not any((clone.folder / path).iterdir())
+            and not (clone.git_folder / "modules" / name).exists()
         }
+        if changed:
+            bare = replace(self, options=replace(self.options, lfs=False, recursive=False))
+            bare._add_submodules(clone, "", store, changed)
+            for command in (["absorbgitdirs"], ["deinit", "--force"]):
+                git = lfs.with_pointers(clone.git)
+                git("--literal-pathspecs", "submodule", "-q", *command, "--", *changed)
+
+    def _add_submodules(
+        self, clone: Clone, url: str, store: SourceStore | None, found: Submodules
+    ) -> None:
         if not found:
             return
         clone.git("submodule", "-q", "sync")
@@ -149,3 +167,12 @@ class Checkout(Struct, frozen=True):
         if options.include:
             command = f"git config --replace-all include.path {shlex.quote(options.include)}"
             git("submodule", "-q", "foreach", *recursive, command)
+
+
+def _submodules_in(clone: Clone) -> Submodules:
+    """A sparse checkout makes no folder for a submodule that it leaves out."""
+    return {
+        path: about
+        for path, about in clone.git.submodules().items()
+        if (clone.folder / path).is_dir() and not (clone.folder / path).is_symlink()
+    }

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -33,6 +33,8 @@ _INHERITED = frozenset(
 )
 
 GITLINK = "160000"
+
+Submodules: TypeAlias = dict[str, tuple[str, str]]  # Path -> (name, commit).
 
 
 class Run(Protocol):
@@ -78,8 +80,8 @@ class Git(Struct, frozen=True):
         entries = (entry.partition("\n") for entry in fields(self("config", *where, "-z", "-l")))
         return {key: value if given else "true" for key, given, value in entries}
 
-    def submodules(self) -> dict[str, tuple[str, str]]:
-        """Path -> (name, commit) for each submodule in both .gitmodules and the index."""
+    def submodules(self) -> Submodules:
+        """Those that are in both .gitmodules and the index."""
         if not (self.cwd / ".gitmodules").is_file():
             return {}
         names = {

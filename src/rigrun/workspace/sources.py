@@ -75,6 +75,10 @@ class SourceStore(Struct, frozen=True):
         write_whole(self.objects / name[:2] / name[2:], zlib.compress(data, 1))
         return name
 
+    def has_written(self, name: str) -> bool:
+        """Whether an object stands for uncommitted changes, so that no server has it."""
+        return (self.objects / name[:2] / name[2:]).exists()
+
     def submodule(self, path: str) -> "SourceStore | None":
         """The store of the user's clone of a submodule, if they had one."""
         return _read(self.folder.with_name(_key(self.root / path)))
@@ -95,6 +99,12 @@ def create_store(home: Path, lender: Lender) -> SourceStore:
     # Last, so that a store with a record is complete.
     write_record(folder / "source.json", lender)
     return store
+
+
+def work_tree_of(home: Path, key: str) -> Path | None:
+    """Where a source was snapshotted, if that was on this machine."""
+    store = _read(home / "sources" / key)
+    return store.root if store else None
 
 
 def open_store(home: Path, key: str) -> SourceStore:
