@@ -150,3 +150,12 @@ def test_an_ordinary_user_can_run_a_workflow_on_the_systems_own_python(team):
     done = team.steps(steps, runs_on="gpu", **as_user(ALICE)).passed()
     assert done.log(step=2) == f"from the checkout\ntrue {ALICE}\n"
     assert list(team.home.glob("work/*/*")) == []
+
+
+def test_a_job_that_imports_the_live_checkout_is_told_so(project):
+    project.write("src/model.py", "")
+    steps = "- uses: actions/checkout@v4\n- run: {}python -B -c 'import model'"
+    env = {"PYTHONPATH": project.root / "src"}
+    warning = "imported model from your checkout"
+    assert warning in project.steps(steps.format(""), env=env).passed().err
+    assert warning not in project.steps(steps.format("cd src; "), env=env).passed().err

@@ -10,7 +10,7 @@ import pytest
 
 from rigrun.workspace import python_layer
 from rigrun.workspace.python.environments import write_environment
-from rigrun.workspace.python_layer import active_python, make_layer
+from rigrun.workspace.python_layer import active_python, imported_from_checkout, make_layer
 from tests.pythons import MINOR, OFFLINE, UV, fingerprint, install, make_installation, make_venv
 from tests.shared import missing
 from tests.wheels import build_wheel, write_project
@@ -69,10 +69,10 @@ class Machine:
     def wheel(self, name, version="1.0", **contents):
         return build_wheel(self.wheels, name, version, **contents)
 
-    def job(self, name="job"):
+    def job(self, name="job", checkout=None):
         self.jobs += 1
         folder = self.root / f"{name}{self.jobs}" / "python"
-        layer = make_layer(folder, self.environ, self.home)
+        layer = make_layer(folder, self.environ, self.home, checkout)
         env = {k: v for k, v in self.environ.items() if k not in layer.unset} | layer.env
         env["PATH"] = ":".join([*layer.path, env["PATH"]])
         work = folder.parent / "work"
@@ -281,6 +281,42 @@ def test_editable_installs_of_the_base_are_seen(machine):
     (source / "project.py").touch()
     install(machine.base, machine.wheel("project", files={"project.pth": str(source)}))
     assert machine.job().has("project")
+
+
+@pytest.mark.parametrize("style", ["path", "finder", "PYTHONPATH"])
+def test_an_import_from_the_users_checkout_is_noted(bare, style):
+    checkout = bare.root / "checkout"
+    bare.activate(make_venv(checkout / ".venv"))
+    source = checkout / "project.py"
+    source.touch()
+    install(bare.base, bare.wheel("shared"))
+    if style == "PYTHONPATH":
+        bare.environ["PYTHONPATH"] = str(checkout)
+    else:
+        files = {"project.pth": str(checkout)}
+        if style == "finder":
+            files = {
+                "__editable__.project.pth": "import __editable___project_finder",
+                "__editable___project_finder.py": FINDER.format(source=str(source)),
+            }
+        install(bare.base, bare.wheel("project", files=files))
+    job = bare.job(checkout=checkout)
+    (job.work / "project.py").touch()
+    job.python("import json, shared, project")
+    assert imported_from_checkout(job.folder) == []
+
+    (job.work / "project.py").unlink()
+    assert job.python("import project; print(project.__file__)") == str(source)
+    assert imported_from_checkout(job.folder) == ["project"]
+
+
+def test_condas_shared_libraries_are_found_below_the_prefix(bare):
+    bare.activate(make_installation(bare.root / "conda"))
+    (bare.base / "conda-meta").mkdir()
+    found = "import os, sys; print(os.path.exists(sys.prefix + '/lib/libsndfile.so.1'))"
+    assert bare.job().python(found) == "False"
+    (bare.base / "lib/libsndfile.so.1").touch(0o755)
+    assert bare.job().python(found) == "True"
 
 
 @pytest.mark.parametrize("installer", ["pip install", "uv pip install --system"])

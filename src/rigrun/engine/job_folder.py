@@ -41,6 +41,7 @@ class JobFolder:
         self.temp = self.path / "temp"
         self.private = self.path / "rigrun"
         self.guards = self.private / "guards"
+        self.python = self.private / "python"
         self.bash_env = self.private / "bash-env"
         self.git_config = self.private / "gitconfig"
         self.sudo: SudoGuard | None = None

@@ -22,7 +22,8 @@ from rigrun.model.work import Cancel, JobResult, JobSpec, Need
 from rigrun.process.keeper import Keeper
 from rigrun.process.sandbox import HostSandbox
 from rigrun.workflow.loading import dialect_named
-from rigrun.workspace.python_layer import make_layer
+from rigrun.workspace.python_layer import imported_from_checkout, make_layer
+from rigrun.workspace.sources import work_tree_of
 
 
 class LocalExecutor:
@@ -60,7 +61,8 @@ class LocalExecutor:
             folder.create(keeper, self._environ)
             dialect = dialect_named(spec.dialect)
             inherited = inheritable(self._environ, spec.scope.run.secrets, dialect)
-            layer = make_layer(folder.private / "python", inherited, home)
+            checkout = work_tree_of(home, spec.scope.run.source.store)
+            layer = make_layer(folder.python, inherited, home, checkout)
             # Last, so that no card idles while its job is being set up.
             lease = self._lease(spec, keeper, cancel, emit) if spec.need.count else None
             leased = tuple(gpu.for_event() for gpu in lease.gpus) if lease else ()
@@ -69,9 +71,15 @@ class LocalExecutor:
             watch = JobWatch(cancel, folder.sudo, masker, lambda: self._stray(lease, keeper))
             sandbox = HostSandbox(keeper)
             environment = JobEnvironment(inherited, layer, folder, lease, sandbox.inside)
-            return run_job(
-                RunningJob(spec, dialect, sandbox, folder, environment, watch, masker, emit)
-            )
+            job = RunningJob(spec, dialect, sandbox, folder, environment, watch, masker, emit)
+            result = run_job(job)
+            if names := imported_from_checkout(folder.python):
+                job.warn(
+                    f"imported {', '.join(names)} from your checkout at {checkout}, and not from "
+                    "the job's copy: an editable install or PYTHONPATH leads there. Install the "
+                    "project in the job, as with `pip install -e .`, or unset PYTHONPATH"
+                )
+            return result
         except WaitCancelled:
             return JobResult("cancelled", cancel.reason)
         finally:

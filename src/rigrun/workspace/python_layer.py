@@ -30,13 +30,15 @@ class Layer(Struct, frozen=True):
     unset: tuple[str, ...]
 
 
-def make_layer(folder: Path, environ: Mapping[str, str], home: Path) -> Layer:
+def make_layer(
+    folder: Path, environ: Mapping[str, str], home: Path, checkout: Path | None = None
+) -> Layer:
     """Make a layer in `folder`, above the Python environment that is active in `environ`."""
     folder, home = folder.absolute(), home.absolute()
     base = active_python(environ, home)
     wheels = () if base.contents.has_pip else base.seed_wheels[:1]
     path = [
-        *write_environment(folder, base, wheels, home),
+        *write_environment(folder, base, wheels, home, checkout),
         f"{folder}/tools/bin",
         f"{folder}/kit/scripts",
     ]
@@ -50,6 +52,11 @@ def make_layer(folder: Path, environ: Mapping[str, str], home: Path) -> Layer:
     elif "/" in environ.get("UV_PYTHON", ""):
         unset.append("UV_PYTHON")
     return Layer(tuple(path), env, tuple(unset))
+
+
+def imported_from_checkout(folder: Path) -> list[str]:
+    """The packages that the layer in `folder` has taken from the user's live checkout."""
+    return sorted(path.name for path in folder.glob("from-checkout/*"))
 
 
 def active_python(environ: Mapping[str, str], home: Path) -> Interpreter:

@@ -13,11 +13,16 @@ _HOOK = str(Path(__file__).with_name("startup_hook.py"))
 
 
 def write_environment(
-    folder: Path, interpreter: Interpreter, wheels: Sequence[str], home: Path
+    folder: Path,
+    interpreter: Interpreter,
+    wheels: Sequence[str],
+    home: Path,
+    checkout: Path | None = None,
 ) -> tuple[str, str]:
     """Make an environment that sees the interpreter's contents and `wheels`, but cannot alter them.
 
     Returns its two folders for PATH. The second is for uv alone, and must follow the first.
+    With `checkout`, it keeps track of what is imported from there.
     """
     sites = [*interpreter.contents.sites, *(str(unpacked(wheel, home)) for wheel in wheels)]
     site_packages = f"{folder}/{interpreter.site_packages}"
@@ -44,7 +49,9 @@ def write_environment(
     # the path for an isolated build. Older Pythons read this file in the locale's encoding.
     lines = [site for site in sites if site.isascii() and site.isprintable()]
     has_pip = interpreter.contents.has_pip or wheels
-    arguments = ascii((str(folder), sites, "" if has_pip else own_uv()))
+    arguments = ascii(
+        (str(folder), sites, "" if has_pip else own_uv(), str(checkout or ""), str(home))
+    )
     lines.append(f"import _rigrun_startup; _rigrun_startup.start{arguments}\n")
     # "~" sorts last, which puts the job's editable installs ahead of the base.
     write_new(f"{site_packages}/~rigrun.pth", "\n".join(lines))

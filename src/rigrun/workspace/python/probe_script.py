@@ -18,6 +18,7 @@ SHEBANG = re.compile(r'#! *"?(/.+?)"?(?: +-\w+)*\s*\n')
 # What pip and uv write when a path has a space, is too long for "#!", or may move.
 SHELL_SHEBANG = re.compile(r"""#!/bin/sh\n'''exec' (.+) "\$0" """)
 OWN_FOLDER = re.compile(r'"\$\(dirname .+\)"?/')
+SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 PYTHON_NAME = re.compile(r"(python|pypy|graalpy)[\d.]*t?$")
 
 
@@ -132,7 +133,17 @@ def prefix_files(sites: "list[str]") -> "dict[str, str]":
                 continue
             if not runs_on_this_python(path):
                 files.setdefault(below, path)
+    for folder in conda_libraries():
+        for name in names_in(folder):
+            if SHARED_LIBRARY.search(name) and os.path.isfile(os.path.join(folder, name)):
+                files.setdefault("lib/" + name, os.path.join(folder, name))
     return dict(sorted(files.items()))
+
+
+def conda_libraries() -> "list[str]":
+    """The folder, if any, where conda's ctypes.util.find_library looks. No RECORD lists it."""
+    is_conda = os.path.isdir(os.path.join(sys.prefix, "conda-meta"))
+    return [os.path.join(sys.prefix, "lib")] if is_conda else []
 
 
 def stamp(path: str) -> "list[int]":
@@ -161,6 +172,7 @@ def describe(with_contents: bool) -> "dict[str, object]":
     watched = [sys.executable, real_executable(), os.path.join(sys.prefix, "pyvenv.cfg"), *wheels]
     sites, folders = [], []
     if with_contents:
+        watched += conda_libraries()
         sites = site.getsitepackages()
         folders = [sysconfig.get_path("scripts"), os.path.join(sys.prefix, "bin")]
         if site.ENABLE_USER_SITE:
@@ -173,7 +185,7 @@ def describe(with_contents: bool) -> "dict[str, object]":
     facts["contents"] = {
         "sites": sites,
         "scripts": console_scripts(folders, sites),
-        "prefix_files": prefix_files(sites),
+        "prefix_files": prefix_files(sites) if with_contents else {},
         "has_pip": any(os.path.isdir(os.path.join(path, "pip")) for path in sites),
     }
     return facts

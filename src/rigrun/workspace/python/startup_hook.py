@@ -15,8 +15,11 @@ SITE_PACKAGES = os.path.dirname(__file__)
 _started: "set[str]" = set()
 
 
-def start(prefix: str, sites: "list[str]", uv: str) -> None:
-    """Put `sites` below the environment at `prefix`. `uv` is given if there is no pip."""
+def start(prefix: str, sites: "list[str]", uv: str, checkout: str, home: str) -> None:
+    """Put `sites` below the environment at `prefix`. `uv` is given if there is no pip.
+
+    `checkout` is the user's work tree, if there is one, and `home` is rigrun's.
+    """
     if prefix in _started:  # Most versions of Python read an environment's .pth files twice.
         return
     if not _started:
@@ -31,6 +34,10 @@ def start(prefix: str, sites: "list[str]", uv: str) -> None:
         _mirror_prefix_files(prefix)
     for folder in sites:
         site.addsitedir(folder)
+    if checkout:
+        # These may lie in the checkout, and are not its source.
+        others = [home, os.path.dirname(os.path.dirname(os.__file__)), *sites]
+        _CheckoutWatcher(prefix + "/from-checkout", checkout, others).install()
 
 
 def _pose_as_system_python() -> None:
@@ -42,8 +49,11 @@ def _pose_as_system_python() -> None:
 
 def _prefer_own_editables() -> None:
     """An editable install's finder comes after sys.path, so a copy in the base would beat it."""
-    editable = ("__editable__", "editables.")
-    sys.meta_path.sort(key=lambda finder: not finder.__module__.startswith(editable))
+    sys.meta_path.sort(key=lambda finder: not _is_editable(finder))
+
+
+def _is_editable(finder: object) -> bool:
+    return finder.__module__.startswith(("__editable__", "editables."))
 
 
 def _mirror_prefix_files(prefix: str) -> None:
@@ -117,3 +127,46 @@ class _Watcher:
         folders = (os.path.join(entry, name) for entry in sys.path)
         spec.submodule_search_locations = [folder for folder in folders if os.path.isdir(folder)]
         return spec
+
+
+class _CheckoutWatcher:
+    """Notes each package that comes from the user's live checkout, and so not from the snapshot.
+
+    An editable install or PYTHONPATH leads there. It never changes what is imported.
+    """
+
+    def __init__(self, notes: str, checkout: str, others: "list[str]") -> None:
+        self.notes = notes
+        self.checkout = checkout + "/"
+        folders = (os.path.realpath(other) + "/" for other in others)
+        self.others = tuple(folder for folder in folders if not self.checkout.startswith(folder))
+        self.entries = [entry for entry in sys.path if self._is_source(entry)]
+        self.editables = [finder for finder in sys.meta_path if _is_editable(finder)]
+
+    def install(self) -> None:
+        if self.entries or self.editables:
+            # Now, since find_spec would be asked about its own imports.
+            from importlib.machinery import PathFinder
+
+            self.by_path = PathFinder
+            sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if path is not None:
+            return
+        # The few places that could lead there are asked first, which settles nearly every name.
+        if not self.by_path.find_spec(name, self.entries) and not any(
+            finder.find_spec(name, None) for finder in self.editables
+        ):
+            return
+        finders = (one for one in sys.meta_path if one in (self.by_path, *self.editables))
+        spec = next(filter(None, (finder.find_spec(name, None) for finder in finders)), None)
+        if spec and spec.origin and spec.has_location and self._is_source(spec.origin):
+            try:
+                os.makedirs(os.path.join(self.notes, name), exist_ok=True)
+            except OSError:  # It runs as another user, or has outlived the job.
+                return
+
+    def _is_source(self, path: str) -> bool:
+        real = os.path.realpath(path) + "/"
+        return real.startswith(self.checkout) and not real.startswith(self.others)
