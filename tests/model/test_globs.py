@@ -109,3 +109,13 @@ def test_search_roots_are_the_outermost_literal_prefixes(tree):
 def test_a_pattern_without_meaning_is_refused(tree, pattern):
     with pytest.raises(InputError, match="The pattern"):
         find_files([pattern], tree)
+
+
+def test_a_search_can_be_stopped_though_nothing_matches(tmp_path):
+    (tmp_path / "a/b").mkdir(parents=True)
+
+    def stop():
+        raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        find_files(["**/*.log"], tmp_path, check=stop)

@@ -62,13 +62,18 @@ class _Pattern(Struct, frozen=True):
 
 
 def find_files(
-    patterns: Sequence[str], base: Path, *, hidden: bool = True, follow_links: bool = True
+    patterns: Sequence[str],
+    base: Path,
+    *,
+    hidden: bool = True,
+    follow_links: bool = True,
+    check: Callable[[], None] = lambda: None,
 ) -> list[Path]:
     """The files that match, by search root and then depth first in order of name.
 
     Relative patterns start at `base`. Broken links are left out. Without `hidden`, so is whatever
     has a name that starts with a dot, from the search root down; and without `follow_links`, so
-    are links to folders, other than `base` itself.
+    are links to folders, other than `base` itself. `check` stops a long search by raising.
     """
 
     def is_left_out(path: str) -> bool:
@@ -83,7 +88,7 @@ def find_files(
         progress = [pattern.start() for pattern in parsed]
         for name in root.parts[1:-1]:
             progress = [p.advance(at, name, True) for p, at in zip(parsed, progress, strict=True)]
-        found += map(Path, _walk(str(root), parsed, progress, is_left_out))
+        found += map(Path, _walk(str(root), parsed, progress, is_left_out, check))
     return found
 
 
@@ -102,6 +107,7 @@ def _walk(
     patterns: Sequence[_Pattern],
     start: list[_Progress],
     is_left_out: Callable[[str], bool],
+    check: Callable[[], None],
 ) -> Iterator[str]:
     pending: list[tuple[str, list[_Progress], tuple[str, ...]]] = [(root, start, ())]
     while pending:
@@ -120,6 +126,7 @@ def _walk(
             if os.path.isfile(path):
                 yield path
             continue
+        check()
         real = os.path.realpath(path)
         if real in ancestors:
             continue

@@ -66,7 +66,7 @@ def _on_host(context: ActionContext, pattern: str) -> str:
 
 def _find(context: ActionContext, patterns: list[str], *, hidden: bool) -> list[Path]:
     try:
-        return find_files(patterns, context.workspace, hidden=hidden)
+        return find_files(patterns, context.workspace, hidden=hidden, check=context.stop_if_asked)
     except OSError as error:
         raise RigrunError(
             f"cannot search for the files to upload: {error}",
