@@ -129,3 +129,14 @@ def test_a_newer_or_damaged_index_is_refused(store, tmp_path, text, error):
 def test_a_newer_manifest_is_refused(store):
     with pytest.raises(RigrunError, match="format version 2"):
         store.files(Artifact(1, "dist", store.blobs.put_bytes(b'{"version": 2}'), 0, 0))
+
+
+def test_an_upload_clears_what_a_killed_one_left_long_ago(store, upload):
+    first = upload("first", {"a": "1"})
+    folder = store.blobs.path(first.digest).parents[1]
+    write(folder, {".partial-old": "", ".partial-in-progress": ""})
+    for path in (folder / ".partial-old", store.blobs.path(first.digest)):
+        os.utime(path, (0, 0))
+    upload("second", {"b": "2"})
+    assert [path.name for path in folder.glob(".*")] == [".partial-in-progress"]
+    assert store.files(first)

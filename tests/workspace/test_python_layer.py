@@ -453,7 +453,7 @@ def test_many_first_jobs_at_once_all_get_a_layer(machine):
         list(pool.map(lambda folder: make_layer(folder, machine.environ, home), folders))
     for folder in folders:
         Job(folder, machine.environ, folder).sh("bin/python -c 'import pip'; test -d kit/system")
-    assert not list(home.rglob(".draft-*"))
+    assert not list(home.rglob(".partial-*"))
 
 
 def write_shim(path, script):

@@ -361,3 +361,14 @@ def test_a_subfolder_that_its_repository_ignores_is_a_plain_folder(repo, home):
     write(repo, {"data/unpacked/a.log": "", "data/unpacked/b": ""})
     source = snapshot(repo / "data/unpacked", home, watch=repo)
     assert names_in(home, source) == {"a.log", "b"}
+
+
+def test_a_huge_file_is_not_compressed_and_a_killed_copy_is_cleared(repo, home):
+    git(repo, "config", "core.bigFileThreshold", "1k")
+    write(repo, {"model.pt": "0" * 100_000})
+    packs = home / "sources" / snapshot(repo, home).store / "objects/pack"
+    assert [path.stat().st_size > 100_000 for path in packs.glob("*.pack")] == [True]
+    write(packs, {"tmp_pack_old": "", "tmp_pack_in_progress": ""})
+    os.utime(packs / "tmp_pack_old", (0, 0))
+    assert "model.pt" in names_in(home, snapshot(repo, home))
+    assert [path.name for path in packs.glob("tmp_*")] == ["tmp_pack_in_progress"]

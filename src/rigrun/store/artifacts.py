@@ -61,6 +61,7 @@ class Artifacts:
             check_path(path)
         # Checked again under the lock; this only saves copying gigabytes in vain.
         self._others_and_namesake(name, if_exists)
+        self.blobs.clear_abandoned()
         try:
             files = {path: self._store(path, source) for path, source in paths.items()}
             with self._locked():

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from rigrun.model.errors import RigrunError
-from rigrun.store.records import aside
+from rigrun.store.records import PARTIAL, aside, clear_abandoned
 
 _CHUNK = 1 << 20
 _FICLONE = 0x40049409
@@ -40,6 +40,9 @@ class Blobs:
                 path.parent.mkdir(exist_ok=True)
                 partial.replace(path)
         return digest, size
+
+    def clear_abandoned(self) -> None:
+        clear_abandoned(self._folder.glob(PARTIAL + "*"))
 
     def put_bytes(self, data: bytes) -> str:
         return self.put(io.BytesIO(data))[0]

@@ -1,14 +1,18 @@
 """Small versioned JSON files that a reader sees whole or not at all."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
 from rigrun.model.errors import RigrunError
+
+PARTIAL = ".partial-"  # Starts the name of what is still being written.
+_ABANDONED_AFTER = 6 * 3600  # Seconds without a write.
 
 
 class Versioned(msgspec.Struct, frozen=True):
@@ -22,11 +26,19 @@ Record = TypeVar("Record", bound=Versioned)
 def aside(folder: Path) -> Iterator[Path]:
     """An unused name in a folder. Whatever still has that name at the end is removed."""
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f".partial-{os.urandom(8).hex()}"
+    path = folder / f"{PARTIAL}{os.urandom(8).hex()}"
     try:
         yield path
     finally:
         path.unlink(missing_ok=True)
+
+
+def clear_abandoned(partials: Iterable[Path]) -> None:
+    """Remove the half-written files that killed processes have left, which can be huge."""
+    for path in partials:
+        with suppress(OSError):  # It was finished meanwhile.
+            if time.time() - path.stat().st_mtime > _ABANDONED_AFTER:
+                path.unlink()
 
 
 def write_whole(path: Path, data: bytes) -> None:

@@ -3,18 +3,9 @@
 from collections.abc import Iterable
 from functools import cached_property
 
-from rigrun.workspace.clone import (
-    BRANCHES,
-    ORIGIN,
-    TAGS,
-    Clone,
-    Target,
-    read_refs,
-    read_shallow,
-    tracking_name,
-)
+from rigrun.workspace.clone import Clone, Target, read_refs, read_shallow, tracking_name
 from rigrun.workspace.fetching import EVERYTHING, full_names, is_commit_name
-from rigrun.workspace.git import Git, lines
+from rigrun.workspace.git import BRANCHES, ORIGIN, TAGS, Git, lines
 from rigrun.workspace.sources import SourceStore
 
 

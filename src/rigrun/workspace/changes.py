@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from rigrun.model.errors import RigrunError
 from rigrun.process.commands import capture
+from rigrun.store.records import clear_abandoned
 from rigrun.workspace.git import GITLINK, Git, fields, quote
 from rigrun.workspace.repository import git_folders, is_repository
 from rigrun.workspace.sources import SourceStore
@@ -167,11 +168,14 @@ def store_files(
             entries[path] = None
     if not regular:
         return entries
+    clear_abandoned(store.objects.glob("pack/tmp_*"))
+    # Git packs a huge file anew on every run. Mostly it is a checkpoint, which does not shrink.
+    writer = git.with_config(("pack.compression", "0"))
     try:
         _, names = capture(
             ["git", "hash-object", "-w", "--stdin-paths"],
             cwd=git.cwd,
-            env=git.with_env(GIT_OBJECT_DIRECTORY=str(store.objects)).env,
+            env=writer.with_env(GIT_OBJECT_DIRECTORY=str(store.objects)).env,
             stdin="".join(quote(path) + "\n" for path in regular),
         )
     except RigrunError as error:

@@ -12,8 +12,8 @@ from rigrun.model.errors import RigrunError, suggest
 from rigrun.model.scope import Source
 from rigrun.workspace import fetching, lfs, urls
 from rigrun.workspace.borrowing import Library
-from rigrun.workspace.clone import BRANCHES, TAGS, Clone, Target
-from rigrun.workspace.git import Git, Submodules
+from rigrun.workspace.clone import Clone, Target
+from rigrun.workspace.git import BRANCHES, TAGS, Git, Submodules
 from rigrun.workspace.sources import SourceStore
 
 

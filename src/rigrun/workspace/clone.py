@@ -11,12 +11,17 @@ from pathlib import Path, PurePosixPath
 
 from msgspec import Struct
 
-from rigrun.workspace.git import Git, config_section, format_config, lines, quote
+from rigrun.workspace.git import (
+    BRANCHES,
+    ORIGIN,
+    TAGS,
+    Git,
+    config_section,
+    format_config,
+    lines,
+    quote,
+)
 from rigrun.workspace.sources import SourceStore
-
-BRANCHES = "refs/heads/"
-ORIGIN = "refs/remotes/origin/"
-TAGS = "refs/tags/"
 
 
 class Target(Struct, frozen=True):

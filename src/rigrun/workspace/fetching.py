@@ -6,8 +6,8 @@ import re
 from msgspec import Struct
 
 from rigrun.model.errors import RigrunError, suggest
-from rigrun.workspace.clone import BRANCHES, ORIGIN, TAGS, Clone, Target, tracking_name
-from rigrun.workspace.git import Git, lines
+from rigrun.workspace.clone import Clone, Target, tracking_name
+from rigrun.workspace.git import BRANCHES, ORIGIN, TAGS, Git, lines
 
 _ALL_TAGS = f"+{TAGS}*:{TAGS}*"
 EVERYTHING = (f"+{BRANCHES}*:{ORIGIN}*", _ALL_TAGS)

@@ -33,6 +33,9 @@ _INHERITED = frozenset(
 )
 
 GITLINK = "160000"
+BRANCHES = "refs/heads/"
+ORIGIN = "refs/remotes/origin/"
+TAGS = "refs/tags/"
 
 Submodules: TypeAlias = dict[str, tuple[str, str]]  # Path -> (name, commit).
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from rigrun.model.errors import InputError, RigrunError
 from rigrun.model.scope import Source
 from rigrun.process.commands import capture
-from rigrun.store.records import write_whole
+from rigrun.store.records import PARTIAL, write_whole
 from rigrun.workspace import urls
 from rigrun.workspace.changes import (
     Changes,
@@ -20,13 +20,12 @@ from rigrun.workspace.changes import (
     patterns_within,
     store_files,
 )
-from rigrun.workspace.git import GITLINK, Git, lines
+from rigrun.workspace.git import GITLINK, ORIGIN, Git, lines
 from rigrun.workspace.repository import GitFolders, git_folders, is_repository
 from rigrun.workspace.sources import VERSION, Lender, SourceStore, create_store
 from rigrun.workspace.trees import Edits, Entry, edit_tree
 
 _MESSAGE = "Uncommitted changes"
-_ORIGIN = "refs/remotes/origin/"
 
 
 class _Head(Struct, frozen=True):
@@ -158,7 +157,7 @@ def _with_private_split_index(
     import shutil
     import tempfile
 
-    with tempfile.TemporaryDirectory(dir=store.folder, prefix=".partial-") as name:
+    with tempfile.TemporaryDirectory(dir=store.folder, prefix=PARTIAL) as name:
         copy = Path(name)
         (copy / "info").mkdir()
         write_whole(copy / "commondir", os.fsencode(folders.common))
@@ -205,19 +204,19 @@ def _commit(git: Git, store: SourceStore, parent: str, head: _Head, edits: Edits
 def _detached_ref(git: Git) -> str:
     """A tag or branch at HEAD. Never a guess, on which a release job might act."""
     refs = lines(git("for-each-ref", "--format=%(refname)", "--points-at=HEAD"))
-    for prefix in ("refs/tags/", "refs/heads/", _ORIGIN):
+    for prefix in ("refs/tags/", "refs/heads/", ORIGIN):
         for ref in refs:
-            if ref.startswith(prefix) and ref != _ORIGIN + "HEAD":
-                return ref.replace(_ORIGIN, "refs/heads/", 1)
+            if ref.startswith(prefix) and ref != ORIGIN + "HEAD":
+                return ref.replace(ORIGIN, "refs/heads/", 1)
     return "refs/heads/detached"
 
 
 def _default_branch(git: Git, changes: Changes) -> str:
-    usual = [prefix + name for prefix in (_ORIGIN, "refs/heads/") for name in ("main", "master")]
-    listed = git("for-each-ref", "--format=%(refname) %(symref)", _ORIGIN + "HEAD", *usual)
+    usual = [prefix + name for prefix in (ORIGIN, "refs/heads/") for name in ("main", "master")]
+    listed = git("for-each-ref", "--format=%(refname) %(symref)", ORIGIN + "HEAD", *usual)
     targets = dict(line.split(" ") for line in lines(listed))
-    if target := targets.get(_ORIGIN + "HEAD"):
-        return target.removeprefix(_ORIGIN)
+    if target := targets.get(ORIGIN + "HEAD"):
+        return target.removeprefix(ORIGIN)
     found = (ref.rpartition("/")[2] for ref in usual if ref in targets)
     return next(found, changes.branch or "main")
 

@@ -6,15 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from rigrun.store.records import PARTIAL
+
 
 def key_of(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:24]
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    draft = _draft_beside(path)
-    draft.write_bytes(content)
-    draft.replace(path)
 
 
 @contextmanager
@@ -22,8 +18,8 @@ def draft_folder(beside: Path) -> Iterator[Path]:
     """An empty folder to build an entry in. What is not published is removed."""
     import shutil
 
-    draft = _draft_beside(beside)
-    draft.mkdir()
+    draft = beside.with_name(f"{PARTIAL}{os.urandom(8).hex()}")
+    draft.mkdir(parents=True)
     try:
         yield draft
     finally:
@@ -36,8 +32,3 @@ def publish(draft: Path, folder: Path) -> None:
     except OSError:
         if not folder.is_dir():  # Otherwise another job was first, with the same content.
             raise
-
-
-def _draft_beside(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".draft-{os.urandom(8).hex()}")

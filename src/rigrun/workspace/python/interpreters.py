@@ -9,7 +9,8 @@ from typing import TypeAlias
 import msgspec
 from msgspec import Struct
 
-from rigrun.workspace.python.cache import key_of, replace_file
+from rigrun.store.records import write_whole
+from rigrun.workspace.python.cache import key_of
 
 # Runs a command with an environment; returns its exit code and its stdout.
 Ask: TypeAlias = Callable[[Sequence[str], Mapping[str, str]], tuple[int, str]]
@@ -83,7 +84,7 @@ def describe(
     found = None if code else _decode(output.rstrip().rpartition("\n")[2])
     if found:
         found = msgspec.structs.replace(found, stamps=found.stamps | stamps)
-        replace_file(record, json.dumps(msgspec.to_builtins(found)).encode())
+        write_whole(record, json.dumps(msgspec.to_builtins(found)).encode())
     return found
 
 
