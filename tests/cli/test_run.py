@@ -352,3 +352,16 @@ def test_a_setting_for_a_job_that_no_workflow_has_is_pointed_out(project):
     err = project.steps("- run: date").passed().err
     assert "[jobs.mian] matches no job of this project. Did you mean 'main'?" in err
     assert "[jobs.build]" not in err
+
+
+def test_a_slow_snapshot_says_so_and_sigterm_ends_its_git(project):
+    project.write(WORKFLOW, ONE_STEP)
+    git = project.write(
+        project.base / "bin/git", '#!/bin/sh\necho $$ > "$OUT/git"; exec sleep 600\n'
+    )
+    git.chmod(0o755)
+    run = project.start("run", WORKFLOW, env={"PATH": f"{git.parent}:{project.env['PATH']}"})
+    run.wait_to_print("still taking a snapshot")
+    run.signal(signal.SIGTERM)
+    assert run.wait().code == 143
+    assert not is_alive(project.read_out("git"))

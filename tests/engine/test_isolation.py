@@ -159,3 +159,11 @@ def test_a_job_that_imports_the_live_checkout_is_told_so(project):
     warning = "imported model from your checkout"
     assert warning in project.steps(steps.format(""), env=env).passed().err
     assert warning not in project.steps(steps.format("cd src; "), env=env).passed().err
+
+
+def test_the_users_git_config_is_read_with_global_and_through_relative_includes(project):
+    project.write(project.base / "user/.config/git/config", "[user]\nname = Mine")
+    project.write(project.base / "user/.gitconfig", "[include]\npath = more")
+    project.write(project.base / "user/more", "[user]\nemail = mine@example.invalid")
+    done = project.steps("- run: git config --global user.name; git config user.email")
+    assert done.passed().log() == "Mine\nmine@example.invalid\n"

@@ -1,8 +1,13 @@
+import os
+
 import pytest
 
 from rigrun.gpus import masks
 from rigrun.gpus.amd import AmdInventory
 from rigrun.gpus.devices import Usage
+from tests.harness import RIGRUN
+from tests.pools import states
+from tests.shared import missing
 
 GIB = 1 << 30
 
@@ -83,3 +88,29 @@ def test_a_lease_is_exported_so_that_the_stack_leaves_exactly_it(amd, nested):
         "0,1",
     )
     assert masks.visible(leased if nested else amd.gpus, exported, nested=nested) == list(leased)
+
+
+@pytest.fixture
+def on_amd(amd, project):
+    """Runs rigrun where /sys/class and /dev are the mock's."""
+    if os.geteuid() != 0:
+        missing("making a mount namespace needs root")
+    for name in ("kfd", "null", "urandom"):
+        write(project.base / "dev" / name, "")
+    script = """
+        for each in null urandom; do mount --bind /dev/$each "$0/dev/$each"; done
+        mount --rbind "$0/dev" /dev
+        mount --bind "$0/sys/class" /sys/class; exec "$@"
+    """
+    project.command = ["unshare", "--mount", "sh", "-ec", script, project.base, *RIGRUN]
+    project.configure('[gpu]\nbusy-above = "2.5GiB"')
+    del project.env["RIGRUN_FAKE_GPUS"]
+    write(project.base / "sys/class/drm/renderD137/device/mem_info_vram_used", "0")
+
+
+def test_a_workflow_on_amd_gets_its_lease_through_the_whole_stack(project, on_amd):
+    assert states(project) == ["free", "busy", "free"]
+    show = 'echo "$ROCR_VISIBLE_DEVICES $HIP_VISIBLE_DEVICES $CUDA_VISIBLE_DEVICES"'
+    steps = f"- run: {show}\n- run: {show}\n  env: {{HIP_VISIBLE_DEVICES: 1}}"
+    assert project.steps(steps, runs_on="gpu-2").passed().log() == "0,2 0,1 0,1\n2 0 0\n"
+    assert project.steps("- run: echo [${ROCR_VISIBLE_DEVICES-unset}]").passed().log() == "[]\n"

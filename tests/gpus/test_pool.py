@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.harness import RIGRUN, is_alive, keeper_of, kill_outright
+from tests.harness import RIGRUN, is_alive, keeper_of, kill_outright, wait_for
 from tests.pools import Holder, mask_of, states, status
 from tests.users import ALICE, BOB, as_user
 
@@ -360,3 +360,19 @@ def test_release_gives_a_shell_its_variables_back_after_the_expiry(project):
 @pytest.mark.parametrize("name", [",", "7", "GPU-fake"])
 def test_only_a_real_card_can_be_drained(project, name):
     assert "there is no GPU" in project.rigrun("gpu", "drain", name).err
+
+
+def test_a_waiter_notices_that_one_behind_it_has_been_served(project):
+    project.rigrun("gpu", "drain", "0")
+    holder = Holder(project).holding()
+    large = Holder(project, "-n2").waiting()
+    small = Holder(project).waiting()
+    project.rigrun("gpu", "drain", "0", "--reason", "look again")
+    large.client.wait_to_print("look again")
+    holder.end()
+    small.holding()
+    project.rigrun("gpu", "resume", "0")
+    wait_for(lambda: large.started or "drained" not in large.client.text.splitlines()[-1])
+    assert not large.started
+    small.end()
+    assert large.mask == "0,1"

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from rigrun.launching.witnesses import complaint_in
 from tests.harness import is_alive, keeper_of, kill_outright, wait_for
 from tests.launches import worker
 from tests.pools import states
@@ -77,7 +78,7 @@ def test_a_rank_that_only_reports_a_lost_peer_is_not_blamed(project):
         from rigrun.guest import procfs
         if rank == 0:
             tell("witness")
-            raise SystemExit("RuntimeError: Connection closed by peer [127.0.0.1]:1")
+            raise SystemExit("RuntimeError: [gloo/pair.cc] Connection closed by peer [127.0.0.1]:1")
         wait_for("witness")
         while procfs.find(int(open(os.environ["OUT"] + "/witness").read() or os.getpid())):
             time.sleep(0.002)
@@ -178,3 +179,74 @@ def test_a_rank_that_strays_fails_the_launch(project, nvidia):
     done = project.rigrun("launch", "-n1", "--no-python", "sh", "-c", script)
     assert done.code == 1
     assert "used GPU 1 (GPU-c1ffee), outside its lease" in done.err
+
+
+@pytest.mark.parametrize(
+    ("output", "complaint"),
+    [
+        (
+            "[rank0]: RuntimeError: [gloo/transport/tcp/pair.cc:547] Connection closed by peer",
+            "lost",
+        ),
+        ("torch.distributed.DistBackendError: NCCL error\nncclRemoteError: A call failed", "lost"),
+        (
+            "  what():  Watchdog caught collective operation timeout: WorkNCCL" + "\nframe" * 50,
+            "late",
+        ),
+        ("gloo: Timed out waiting for it, retrying\nValueError: bad batch", ""),
+        ("ConnectionResetError: [Errno 104] Connection reset by peer", ""),
+    ],
+)
+def test_only_a_transports_own_last_error_makes_a_witness(output, complaint):
+    assert complaint_in(output) == complaint
+
+
+SLOW_EXIT = """
+    import atexit, sys
+    if rank == 1:
+        atexit.register(lambda: (tell("dying"), time.sleep(float(sys.argv[1]))))
+        sys.exit(5)
+    wait_for("dying")
+    raise RuntimeError("gloo: Connection closed by peer")
+"""
+
+
+@pytest.mark.parametrize(
+    "form", [["worker.py", "0.5"], ["--no-python", "sh", "-c", "python worker.py 0.5; exit $?"]]
+)
+def test_an_exit_counts_from_before_its_handlers_also_below_a_wrapper(project, form):
+    worker(project, SLOW_EXIT.replace("gloo", "plain"))
+    done = project.rigrun("launch", *form)
+    assert (done.code, "rank 1 failed first: exit code 5" in done.err) == (5, True)
+
+
+def test_a_rank_that_left_the_group_is_blamed_however_long_it_takes_to_exit(project):
+    done = project.rigrun("launch", worker(project, SLOW_EXIT), 600)
+    assert "rank 1 failed first: it left the group" in done.err
+
+
+def test_a_ranks_own_helper_does_not_speak_for_it(project):
+    script = worker(
+        project,
+        """
+        import subprocess, sys
+        if rank == 0:
+            subprocess.run([sys.executable, "-c", "1 / 0"], start_new_session=True)
+            tell("helped"); wait_for("never")
+        wait_for("helped"); os._exit(7)
+        """,
+    )
+    done = project.rigrun("launch", script)
+    assert (done.code, "rank 0: stopped by rigrun" in done.err) == (7, True)
+
+
+def test_a_rank_that_raised_but_cannot_exit_fails_the_launch(project):
+    body = "import threading; threading.Thread(target=wait_for, args=['never']).start(); 1 / rank\nwait_for('never')"
+    done = project.rigrun("launch", worker(project, body))
+    assert (done.code, "rank 0 failed first: an uncaught exception" in done.err) == (1, True)
+
+
+def test_what_passing_ranks_leave_running_is_ended_and_named(project):
+    done = project.rigrun("launch", "-n1", "--no-python", "sh", "-c", "sleep 600 & echo $!")
+    assert done.code == 0
+    assert f"(pid {done.out.split()[-1]})" in done.err.partition("ended with the ranks")[2]

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import textwrap
 
 import pytest
 
@@ -141,3 +142,11 @@ def test_which_ranks_stand_out(files, odd):
 
 def test_ranks_are_named_in_runs():
     assert (name_ranks([3]), name_ranks([5, 0, 1, 2, 7, 8])) == ("rank 3", "ranks 0-2, 5, 7-8")
+
+
+def test_the_main_thread_is_found_among_more_than_a_hundred(project):
+    crowd = "import threading\nfor _ in range(120): threading.Thread(target=time.sleep, args=[600]).start()\n"
+    launch = project.start(
+        "launch", "--cpu", "-n3", worker(project, crowd + textwrap.dedent(STUCK))
+    )
+    assert "The odd one out is rank 2" in report_on_request(project, launch, 3)

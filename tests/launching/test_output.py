@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from rigrun.guest import procfs
 from tests.harness import RIGRUN, is_alive, wait_for
 from tests.launches import worker
 from tests.pools import states
@@ -84,7 +85,8 @@ def test_redirects_without_a_folder_say_where_they_went(project):
 
 
 @pytest.mark.parametrize(
-    ("flags", "folder"), [(["--log_dir=mine"], "mine"), (["--gpus", "0,1"], "log")]
+    ("flags", "folder"),
+    [(["--log_dir=mine", "--selected_gpus=0,1"], "mine"), (["--gpus", "0,1"], "log")],
 )
 def test_paddles_layout(project, flags, folder):
     for _ in range(2):
@@ -136,3 +138,37 @@ def test_a_stalled_reader_holds_the_ranks_back_but_not_the_timeout(project):
     wait_for(lambda: not is_alive(pid) and states(project) == ["free", "free"])
     assert len(launch.process.communicate()[0]) < 20_000_000
     assert "timed out after 3s" in launch.wait().err
+
+
+def test_log_dir_alone_hides_no_rank(project):
+    done = project.rigrun("launch", "--nproc_per_node=2", "--log_dir=logs", worker(project, BOTH))
+    assert lines(done.out) == ["[rank 0] out 0", "[rank 1] out 1"]
+
+
+def test_an_unusable_log_file_is_refused_before_any_rank_starts(project):
+    (project.root / "logs/workerlog.1").mkdir(parents=True)
+    done = project.rigrun("launch", "--log_dir=logs", worker(project, BOTH))
+    assert (done.code, done.out, "workerlog.1" in done.err) == (2, "", True)
+
+
+def test_a_progress_bar_shows_through_a_pipe_without_flooding_it(project):
+    body = "for n in range(500): print(f'\\r{n} steps', end='')\nwait_for('go'); print('\\rdone')"
+    launch = project.start("launch", "-n1", worker(project, body))
+    launch.wait_to_print("[rank 0] 499 steps\n")
+    (project.out / "go").touch()
+    printed = launch.wait().out.split("\n")
+    assert (printed[-2], len(printed) < 10) == ("[rank 0] done", True)
+
+
+def test_ctrl_z_suspends_the_ranks_too(project):
+    script = worker(project, "tell('rank'); print('got', input())")
+    with Terminal(project, ["bash", "--norc"]) as terminal:
+        terminal.type(f"rigrun launch -n1 {script}\n")
+        pid = int(project.read_out("rank"))
+        terminal.type("\x1a")
+        terminal.expect("Stopped")
+        wait_for(lambda: procfs.find(pid).stopped)
+        terminal.type("fg\n")
+        wait_for(lambda: not procfs.find(pid).stopped)
+        terminal.type("this\n")
+        terminal.expect("got this")

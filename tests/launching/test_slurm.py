@@ -144,3 +144,7 @@ def test_a_failure_on_one_node_stops_the_other(project, slurm):
     assert done.code != 0
     assert "rank 1 failed first: exit code 3" in done.err
     wait_for(lambda: not slurm("squeue", "-h").wait().out)
+
+
+def test_the_shell_of_srun_pty_is_not_one_launcher_of_several():
+    assert find_allocation(STEP | {"SLURM_PTY_PORT": "1"}) is None

@@ -1,6 +1,7 @@
 """What ranks are started with."""
 
 import os
+import signal
 import subprocess
 import sys
 
@@ -195,7 +196,17 @@ def test_a_given_port_that_is_taken_is_refused(project, flag):
         ),
         ("--devices 2 show.py", {}, "GPU 2 is outside this machine's 2 GPUs"),
         ("--devices 0,0 show.py", {}, "selected twice"),
-        ("--devices 0,1 -n 1 show.py", {}, "do not match"),
+        ("--devices 0 -n 2 show.py", {}, "do not match"),
+        ("--cpu --devices 9,9 show.py", {}, "selected twice"),
+        ("--selected_gpus 0 --devices 1 show.py", {}, "--selected_gpus and --devices cannot"),
+        ("--logdir a --log-dir b show.py", {}, "--logdir and --log-dir cannot"),
+        ("--standalone --cluster_node_ips a show.py", {}, "cannot be combined"),
+        ("--master a:1 --start_port 7000 show.py", {}, "cannot be combined"),
+        ("--ips a,b --host a --rank 1 show.py", {}, "is not the place of a"),
+        ("--log_level banana show.py", {}, "--log_level takes"),
+        ("-n 2 --local-ranks-filter 5 show.py", {}, "no local rank 5"),
+        ("show.py", {"PYTHON_EXEC": "/nope"}, "/nope is not a program"),
+        ("show.py", {"PADDLE_RANK": "first"}, "PADDLE_RANK"),
         ("--cluster_node_ips a,b --node_ip c show.py", {}, "c, is not in the list of nodes: a, b"),
         ("--cluster_node_ips a,b show.py", {}, "127.0.0.1, is not in the list"),
         ("--use_paddlecloud show.py", {"PADDLE_TRAINERS_NUM": 2}, "PADDLE_TRAINERS, POD_IP"),
@@ -237,13 +248,14 @@ def test_the_python_api(project):
         "import sys; print('rank', rank, sys.argv[1], os.environ['A']); sys.exit(rank * int(sys.argv[1]))",
     )
     program = """
-        import contextlib, io, rigrun
+        import contextlib, io, pickle, rigrun
         with contextlib.redirect_stdout(io.StringIO()) as captured:
             result = rigrun.launch("worker.py", [0], n=2, env={"A": "a"})
         print(result.exit_code, sorted(captured.getvalue().splitlines()))
         try:
             rigrun.launch("worker.py", [5], n=2, cpu=True, env={"A": "a"})
         except rigrun.LaunchFailed as error:
+            error = pickle.loads(pickle.dumps(error))
             print(isinstance(error, rigrun.Error), error.result.first_failure, error.result.ranks[1].exit_code)
     """
     lines = (
@@ -251,3 +263,33 @@ def test_the_python_api(project):
     )
     assert lines[0] == "0 ['[rank 0] rank 0 0 a', '[rank 1] rank 1 0 a']"
     assert lines[-1] == "True 1 5"
+
+
+def test_paddles_variables_stand_in_for_its_flags(project):
+    env = {"PADDLE_MASTER": "far:88", "PADDLE_NNODES": 2, "PADDLE_RANK": 1, "PADDLE_LOG_DIR": "pl"}
+    (first,) = environments(project, "--gpus=0,1", env=env)
+    assert (first["RANK"], first["WORLD_SIZE"], first["MASTER_ADDR"]) == ("2", "4", "far")
+    assert (project.root / "pl/workerlog.1").exists()
+
+
+def test_hundreds_of_ranks_start(project):
+    done = project.rigrun("launch", "--cpu", "-n400", "--no-python", "printenv", "RANK")
+    assert (done.code, len(set(done.out.splitlines()))) == (0, 400)
+
+
+@pytest.mark.parametrize("arguments", ["n=2.0", "n=0", "timeout=-1", "stall='soon'", "args='a b'"])
+def test_the_python_api_refuses_bad_input(project, arguments):
+    program = f"import rigrun; rigrun.launch('show.py', {arguments})"
+    done = project.spawn([sys.executable, "-c", program]).wait()
+    assert (done.out, "InputError" in done.err) == ("", True)
+
+
+def test_ctrl_c_in_the_python_api_lets_the_ranks_save(project):
+    body = "try:\n    tell('up'); wait_for('never')\nfinally:\n    print('saving'); tell('saved')"
+    program = f"import rigrun; rigrun.launch('{worker(project, body)}', n=1, stall='10m')"
+    caller = project.spawn([sys.executable, "-c", program])
+    project.read_out("up")
+    caller.signal(signal.SIGINT)
+    done = caller.wait()
+    assert (done.code, done.out) == (-signal.SIGINT, "[rank 0] saving\n")
+    assert project.read_out("saved")

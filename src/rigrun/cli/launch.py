@@ -8,13 +8,12 @@ from typing import Any
 
 import click
 
-from rigrun.cli.launch_flags import FLAGS, LOG_FOLDERS, REFUSED, Given, key_of, spellings
+from rigrun.cli.launch_flags import FLAGS, LOG_FOLDERS, key_of, refuse_by_name, spellings
+from rigrun.cli.launch_request import Given, make_request
 from rigrun.cli.options import (
     card_options,
     config_option,
     json_option,
-    need_from,
-    seconds_from,
     settings_here,
 )
 from rigrun.cli.printing import print_json
@@ -22,7 +21,6 @@ from rigrun.cli.signals import allow_many_files, on_stop_signals
 from rigrun.launching.console import Console
 from rigrun.launching.launch import run_launch
 from rigrun.launching.orders import Orders
-from rigrun.launching.request import Request
 from rigrun.launching.slurm import srun_command
 from rigrun.launching.topology import allocation_for
 from rigrun.model.errors import InputError
@@ -48,14 +46,8 @@ class _Launch(click.Command):
         try:
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:
-            _refuse_by_name(error.option_name)
+            refuse_by_name(error.option_name)
             raise
-
-
-def _refuse_by_name(flag: str, where: str = "") -> None:
-    for names, reason in REFUSED.items():
-        if flag in spellings(names):
-            raise InputError(f"{flag}{where} is not supported: {reason}")
 
 
 def _foreign_options() -> list[click.Parameter]:
@@ -92,8 +84,8 @@ def command(argv: tuple[str, ...], as_json: bool, config: Path | None, **flags: 
     It takes the flags of torchrun and of OneFlow's and Paddle's launchers. SIGUSR1 or Ctrl-\\ shows
     where every rank is.
     """
-    given = Given(flags)
-    request = _request(argv, given)
+    given = Given(flags, os.environ)
+    request = make_request(argv, given)
     allocation = allocation_for(request.nodes, os.environ)
     if allocation and allocation.index is None and allocation.launchers > 1:
         sized = given["nproc_per_node"] or request.selected_gpus or not allocation.ranks_each
@@ -107,8 +99,9 @@ def command(argv: tuple[str, ...], as_json: bool, config: Path | None, **flags: 
     def write(number: int, data: bytes) -> None:
         try:
             write_all(2 if as_json else number, data)
-        except OSError:
-            orders.stop("the closing of its output", exit_code=128 + signal.SIGPIPE)
+        except OSError as error:
+            code = 128 + signal.SIGPIPE if isinstance(error, BrokenPipeError) else 1
+            orders.stop(f"an error on writing its output: {error.strerror}", exit_code=code)
 
     console = Console(write, {number for number in (1, 2) if os.isatty(2 if as_json else number)})
     try:
@@ -131,36 +124,6 @@ def command(argv: tuple[str, ...], as_json: bool, config: Path | None, **flags: 
 command.params[:0] = _foreign_options()
 
 
-def _request(argv: tuple[str, ...], given: Given) -> Request:
-    for name, value in os.environ.items():
-        if name.startswith("PET_") and value not in ("", "0"):
-            _refuse_by_name(f"--{name[4:].lower()}", f" (from {name})")
-    if given["module"] and given["no_python"]:
-        raise InputError("-m and --no-python cannot be combined")
-    grace = given["shutdown_timeout"]
-    return Request(
-        program=argv[0],
-        arguments=argv[1:],
-        kind="module" if given["module"] else "executable" if given["no_python"] else "script",
-        size=given.size(),
-        cpu=bool(given["cpu"]),
-        selected_gpus=given.selected_gpus(),
-        gpus=need_from(0, given["memory"], given["model"] or "", given["capability"] or ""),
-        wait=seconds_from(given["wait"]),
-        nodes=given.nodes(),
-        logs=given.logs(os.environ),
-        max_restarts=given["max_restarts"] or 0,
-        timeout=seconds_from(given["timeout"]),
-        stall=seconds_from(given["stall"]),
-        grace=seconds_from(os.environ.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT"))
-        if grace is None
-        else grace,
-        role=given["role"] or "default",
-        run_id=given["rdzv_id"] or given["job_id"] or "",
-        without_proxies="paddle" in given.owners,
-    )
-
-
 def _handle_signals(orders: Orders, names: str) -> None:
     stopping = []
     for name in filter(None, map(str.strip, names.split(","))):
@@ -173,4 +136,11 @@ def _handle_signals(orders: Orders, names: str) -> None:
     def stop(number: int, reason: str, force: bool) -> None:
         orders.stop(reason, signal=number, exit_code=128 + number, force=force)
 
+    def suspend(number: int, _: object) -> None:
+        with orders.ranks_suspended():
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+            signal.signal(number, suspend)
+
+    signal.signal(signal.SIGTSTP, suspend)
     on_stop_signals(stop, stopping)

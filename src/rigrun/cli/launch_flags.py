@@ -1,13 +1,10 @@
-"""The flags of torchrun, OneFlow's launcher and Paddle's, and what they mean to rigrun."""
+"""The flags of torchrun, OneFlow's launcher and Paddle's."""
 
-import re
-from collections.abc import Mapping
 from typing import Any, Literal
 
 import click
 from msgspec import Struct
 
-from rigrun.launching.request import STDERR, STDOUT, Logs, Nodes
 from rigrun.model.errors import InputError
 
 _COUNT = click.IntRange(min=0)
@@ -44,7 +41,12 @@ FLAGS = (
     Flag("shutdown-timeout", "torch", "Seconds from the stop signal to SIGKILL.", _COUNT),
     Flag("signals-to-handle", "torch", "Signals that stop the launch, and reach its ranks."),
     Flag("monitor-interval", "torch", "No effect: a failure is noticed at once.", float),
-    Flag("start-method", "torch", "No effect on a script, as in torchrun."),
+    Flag(
+        "start-method",
+        "torch",
+        "No effect on a script, as in torchrun.",
+        click.Choice(["spawn", "fork", "forkserver"]),
+    ),
     Flag("logdir", "oneflow", "OneFlow's log folder."),
     Flag("redirect_stdout_and_stderr", "oneflow", "Send output to files there.", bool),
     Flag("selected_gpus", "paddle", "One rank for each of these: 0,1."),
@@ -64,6 +66,38 @@ FLAGS = (
 )
 # The one flag whose spelling tells torchrun's from Paddle's.
 LOG_FOLDERS = {"--log-dir": "torch_log_dir", "--log_dir": "log_dir"}
+
+# Paddle's launcher reads PADDLE_NAME for each of these.
+PADDLE_VARIABLES = {
+    "master": "master",
+    "devices": "devices",
+    "nnodes": "nnodes",
+    "nproc_per_node": "nproc_per_node",
+    "job_id": "job_id",
+    "rank": "rank",
+    "log_dir": "log_dir",
+    "log_level": "log_level",
+    "log_overwrite": "log_overwrite",
+    "run_mode": "run_mode",
+    "start_port": "started_port",
+    "ips": "ips",
+}
+# No flag on the left can be honoured together with one on the right.
+CONFLICTS = (
+    ("standalone", "cluster_node_ips ips node_ip started_port use_paddlecloud master"),
+    (
+        "master_addr master_port rdzv_endpoint",
+        "cluster_node_ips ips started_port use_paddlecloud master",
+    ),
+    ("master", "cluster_node_ips started_port use_paddlecloud"),
+    ("cluster_node_ips", "ips"),
+    ("selected_gpus", "devices"),
+    ("node_rank", "rank"),
+    ("module", "no_python"),
+    ("log-dir", "log_dir"),
+    ("logdir redirect_stdout_and_stderr", "log-dir log_dir redirects tee log_overwrite"),
+    ("log_overwrite", "log-dir redirects tee"),
+)
 
 REFUSED = {
     "rdzv-conf": "there is no rendezvous service to configure",
@@ -92,148 +126,7 @@ def key_of(names: str) -> str:
     return names.split()[0].replace("-", "_")
 
 
-class Given:
-    """The flags that were given, on the command line or in torchrun's PET_ variables."""
-
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        self._values = {
-            key: value for key, value in values.items() if value is not None and value is not False
-        }
-        self.owners = {flag.owner for flag in FLAGS if key_of(flag.names) in self._values}
-        if "torch_log_dir" in self._values:
-            self.owners.add("torch")
-
-    def __getitem__(self, key: str) -> Any:
-        return self._values.get(key)
-
-    def __str__(self) -> str:
-        return "\n".join(f"{key}: {value}" for key, value in sorted(self._values.items()))
-
-    def size(self) -> int | Literal["default", "one", "auto", "gpu", "cpu"]:
-        text: Any = self["nproc_per_node"]
-        if text is None:
-            return "one" if self.owners & {"torch", "oneflow"} else "default"
-        if text in ("auto", "gpu", "cpu"):
-            return text  # type: ignore[no-any-return]
-        if not text.isdecimal() or int(text[:9]) < 1:
-            raise InputError(f"-n takes a number from 1, or gpu, cpu or auto; not '{text}'")
-        return int(text[:9])
-
-    def selected_gpus(self) -> tuple[str, ...]:
-        return _listed(self["selected_gpus"] or self["devices"] or "")
-
-    def nodes(self) -> Nodes:
-        count = self._node_count()
-        if self["standalone"]:
-            if count not in (None, 1):
-                raise InputError(f"--standalone is for one node, not --nnodes {count}")
-            return Nodes(count=1)
-        backend = self["rdzv_backend"] or "static"
-        if backend not in ("static", "c10d"):
-            raise InputError(f"--rdzv-backend {backend} is not supported", "Use static or c10d.")
-        address, port = self["master_addr"], self["master_port"]
-        if endpoint := self["rdzv_endpoint"] or self["master"]:
-            address, port = _endpoint(endpoint, 29400 if backend == "c10d" else None)
-        rank = self["node_rank"] if self["rank"] in (None, -1) else self["rank"]
-        addresses = _listed(self["cluster_node_ips"] or self["ips"] or "")
-        own, first_port = self["node_ip"] or self["local_addr"], self["started_port"]
-        if self["ips"] and self["master"]:
-            addresses, count = (), count or len(addresses)  # As in Paddle, the master wins.
-        elif self["ips"]:
-            first_port = first_port or 6070
-        elif not self["master"] and (
-            addresses or self["node_ip"] or first_port or self["use_paddlecloud"]
-        ):
-            addresses, own = addresses or ("127.0.0.1",), own or "127.0.0.1"
-        if addresses and (address or port):
-            raise InputError(
-                "a list of nodes has its first as the master, so no other can be given"
-            )
-        return Nodes(
-            count=count,
-            rank=rank,
-            master_address=address,
-            master_port=port,
-            own_address=own,
-            addresses=addresses,
-            first_port=first_port,
-            paddle_cloud=bool(self["use_paddlecloud"]),
-            needs_rank=backend == "c10d" or bool(self["master"]),
-        )
-
-    def _node_count(self) -> int | None:
-        if self["nnodes"] is None:
-            return None
-        match = re.fullmatch(r"([1-9]\d{0,5})(?::([1-9]\d{0,5}))?", self["nnodes"])
-        if not match:
-            raise InputError(f"--nnodes takes a number from 1, not '{self['nnodes']}'")
-        if match[2] not in (None, match[1]):
-            raise InputError(f"--nnodes {match[0]} is not supported: the set of nodes is fixed")
-        return int(match[1])
-
-    def logs(self, environ: Mapping[str, str]) -> Logs:
-        shown = self["local_ranks_filter"]
-        if shown and not re.fullmatch(r"\s*\d+\s*(,\s*\d+\s*)*", shown):
-            raise InputError(f"--local-ranks-filter takes numbers such as 0,1, not '{shown}'")
-        ranks = frozenset(map(int, shown.split(","))) if shown else None
-        prefix = self["log_line_prefix_template"] or environ.get(
-            "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE", ""
-        )
-        folder = self["torch_log_dir"] or self["log_dir"] or ""
-        if "oneflow" in self.owners:
-            redirects: dict[int | None, int] = (
-                {None: STDOUT | STDERR} if self["redirect_stdout_and_stderr"] else {}
-            )
-            folder = self["logdir"] or "log"
-            return Logs(
-                layout="oneflow",
-                folder=folder,
-                redirects=redirects,
-                shown_ranks=ranks,
-                overwrite=True,
-            )
-        if "paddle" in self.owners or "torch" not in self.owners:
-            folder = folder or ("log" if self["devices"] or self["ips"] or self["master"] else "")
-            if folder:  # Paddle shows the first rank's log, and keeps the others to their files.
-                overwrite = bool(self["log_overwrite"])
-                return Logs(
-                    layout="paddle",
-                    folder=folder,
-                    shown_ranks=ranks or frozenset({0}),
-                    overwrite=overwrite,
-                )
-        redirects, tee = (_streams(name, self[name] or "0") for name in ("redirects", "tee"))
-        filed = folder or any((*redirects.values(), *tee.values()))
-        return Logs(
-            layout="torch" if filed else "none",
-            folder=folder,
-            redirects=redirects,
-            tee=tee,
-            shown_ranks=ranks,
-            prefix=prefix,
-        )
-
-    def is_quiet(self) -> bool:
-        level = (self["log_level"] or "20").upper()
-        return int(level[:9]) > 20 if level.isdecimal() else level not in ("DEBUG", "INFO")
-
-
-def _listed(text: str) -> tuple[str, ...]:
-    return tuple(entry.strip() for entry in text.split(",") if entry.strip())
-
-
-def _endpoint(text: str, default_port: int | None) -> tuple[str, int | None]:
-    match = re.fullmatch(r"(?:\[(.+)\]|([^:/\s]+))(?::(\d{1,5}))?", text.strip())
-    if not match or int(match[3] or 0) > 65535:
-        raise InputError(f"'{text}' is not HOST or HOST:PORT")
-    return match[1] or match[2], int(match[3]) if match[3] else default_port
-
-
-def _streams(name: str, text: str) -> dict[int | None, int]:
-    if re.fullmatch("[0-3]", text):
-        return {None: int(text)}
-    if not re.fullmatch(r"\d+:[0-3](,\d+:[0-3])*", text):
-        raise InputError(
-            f"--{name} takes 0 to 3, or one for each rank such as 0:1,1:3; not '{text}'"
-        )
-    return {int(rank): int(bits) for rank, bits in (pair.split(":") for pair in text.split(","))}
+def refuse_by_name(flag: str, where: str = "") -> None:
+    for names, reason in REFUSED.items():
+        if flag in spellings(names):
+            raise InputError(f"{flag}{where} is not supported: {reason}")

@@ -46,9 +46,19 @@ def rigrun() -> None:
     """CI for machine-learning code on your own GPUs."""
 
 
+class _Terminated(BaseException):
+    """SIGTERM, until a command handles it. Unwinding ends a helper such as git, as Ctrl-C does."""
+
+
+def _unwind(*_: object) -> NoReturn:
+    raise _Terminated
+
+
 def main() -> NoReturn:
     gc.set_threshold(20_000)  # Importing makes many objects and no garbage.
     _fill_standard_descriptors()
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, _unwind)
     try:
         code = rigrun.main(prog_name="rigrun", standalone_mode=False) or 0
         sys.stdout.flush()
@@ -57,6 +67,8 @@ def main() -> NoReturn:
         code = error.exit_code
     except (click.Abort, KeyboardInterrupt):
         code = 128 + signal.SIGINT
+    except _Terminated:
+        code = 128 + signal.SIGTERM
     except BrokenPipeError:
         code = 128 + signal.SIGPIPE
     except RigrunError as error:

@@ -1,6 +1,7 @@
 """`rigrun run`."""
 
 import os
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -15,9 +16,12 @@ from rigrun.cli.workflow_files import idle_job_settings, load_plans, root_of, wi
 from rigrun.engine.local import LocalExecutor
 from rigrun.engine.runs import Request, Run
 from rigrun.model.errors import InputError
+from rigrun.model.scope import Source
 from rigrun.model.settings import Settings, load_settings
 from rigrun.store.runs import prepare_home
 from rigrun.workspace.snapshot import take_snapshot
+
+_SLOW_SNAPSHOT = 3.0
 
 
 @click.command("run")
@@ -84,7 +88,7 @@ def command(
         for warning in idle_job_settings(settings.jobs, plans, root):
             click.echo(SECRETS.text(f"rigrun: warning: {warning}"), err=True)
         prepare_home(settings.home_path, 0 if dry_run else settings.run.min_free_disk)
-        source = take_snapshot(root, settings.home_path, settings.run.include_ignored)
+        source = _snapshot(root, settings)
         source = structs.replace(source, server_url=settings.run.server_url or source.server_url)
         executor = LocalExecutor(settings, os.environ)
         runs += [
@@ -102,6 +106,16 @@ def command(
         run.check(executor)
     allow_many_files()
     return Attendant(plain=plain, as_json=as_json).attend(runs)
+
+
+def _snapshot(root: Path, settings: Settings) -> Source:
+    message = f"rigrun: still taking a snapshot of {root}; .gitignore keeps large files out of it"
+    remark = threading.Timer(_SLOW_SNAPSHOT, click.echo, [message], {"err": True})
+    remark.start()
+    try:
+        return take_snapshot(root, settings.home_path, settings.run.include_ignored)
+    finally:
+        remark.cancel()
 
 
 def _open_project(root: Path, config: Path | None) -> Settings:

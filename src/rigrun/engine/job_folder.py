@@ -1,5 +1,6 @@
 """A job's own files on the host. They last as long as the job does."""
 
+import codecs
 import contextlib
 import os
 from collections.abc import Mapping
@@ -53,7 +54,7 @@ class JobFolder:
         for folder in (self.workspace.parent, self.workspace, self.temp, self.private, self.guards):
             folder.mkdir()
         (self.private / "tree.json").write_bytes(msgspec.json.encode(keeper.tree))
-        self.git_config.write_bytes(os.fsencode(_git_includes(environ)))
+        self.git_config.write_bytes(_private_git_config(environ))
         sudo = "" if self._allow_sudo else _SUDO_BY_PATH
         self.bash_env.write_text(_BASH_ENV.format(sudo=sudo))
         if not self._allow_sudo:
@@ -66,8 +67,8 @@ class JobFolder:
         return folders.remove(str(self.path))
 
 
-def _git_includes(environ: Mapping[str, str]) -> str:
-    """A global git config that reads the user's, and takes the job's writes."""
+def _private_git_config(environ: Mapping[str, str]) -> bytes:
+    """A global git config that has the user's values, and takes the job's writes."""
     user = environ.get("HOME") or os.path.expanduser("~")
     paths = [
         f"{environ.get('XDG_CONFIG_HOME') or user + '/.config'}/git/config",
@@ -75,8 +76,17 @@ def _git_includes(environ: Mapping[str, str]) -> str:
     ]
     if environ.get("GIT_CONFIG_GLOBAL"):
         paths = [os.path.abspath(environ["GIT_CONFIG_GLOBAL"])]
-    quoted = (path.replace("\\", "\\\\").replace('"', '\\"') for path in paths)
-    return "[include]\n" + "".join(f'\tpath = "{path}"\n' for path in quoted)
+    parts = []
+    for path in paths:
+        with contextlib.suppress(OSError):
+            text = Path(path).read_bytes().removeprefix(codecs.BOM_UTF8)
+            # A copy is better, since `git config --global` follows no includes. But it would
+            # change the meaning of a relative one.
+            if b"[include" in text.lower():
+                quoted = os.fsencode(path).replace(b"\\", b"\\\\").replace(b'"', b'\\"')
+                text = b'[include]\npath = "%s"' % quoted
+            parts.append(text + b"\n")
+    return b"".join(parts)
 
 
 def sweep_abandoned(home: Path) -> None:

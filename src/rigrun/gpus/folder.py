@@ -86,6 +86,14 @@ class SharedFolder:
         finally:
             os.close(file)
 
+    def stamp(self, name: str) -> object:
+        """Differs whenever the file has been replaced."""
+        try:
+            facts = os.stat(name, dir_fd=self.descriptor, follow_symlinks=False)
+        except FileNotFoundError:
+            return object()
+        return facts.st_ino, facts.st_size, facts.st_ctime_ns
+
     def write(self, name: str, content: bytes) -> None:
         """Replace a file in one step. The folder must be locked."""
         self.remove("new")

@@ -8,6 +8,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import msgspec
 from msgspec import Struct, structs
@@ -22,6 +23,9 @@ from rigrun.process.trees import Tree
 _OURS = re.compile(r"([0-9a-f]{16})\.(json|alive|d|drain)")
 _END_OF_TIME = 1e11
 _KILL_PATIENCE = 0.05  # Short, because the pool is locked meanwhile. The caller comes back.
+
+
+Seen: TypeAlias = dict[str, tuple[object, Claim]]  # By id: a record's stamp, and its content.
 
 
 class Ledger(Struct):
@@ -82,10 +86,16 @@ def read_claim(folder: SharedFolder, id: str) -> Claim | None:
     return claim
 
 
-def read_ledger(folder: SharedFolder, is_idle: Callable[[Claim], bool]) -> Ledger:
-    """The folder must be locked."""
+def read_ledger(folder: SharedFolder, is_idle: Callable[[Claim], bool], seen: Seen) -> Ledger:
+    """The folder must be locked. Waiters in `seen` whose files are unchanged are not read."""
     ledger = Ledger()
     names = set(folder.names())
+    for id, (stamp, claim) in list(seen.items()):
+        if folder.stamp(record_name(id)) == stamp:
+            ledger.waiters.append(claim)
+            names.difference_update((record_name(id), beacon_name(id)))
+        else:
+            del seen[id]
     for name in names:
         match = _OURS.fullmatch(name)
         if not match:
@@ -176,7 +186,7 @@ def has_nested_claims(folder: SharedFolder, claim: Claim) -> bool:
 
     try:
         with nested.locked(give_up):
-            inner = read_ledger(nested, lambda _: True)
+            inner = read_ledger(nested, lambda _: True, {})
     except OSError:  # It stays locked, or its owner has closed it to others.
         return any(beacons.is_lit(name, nested.descriptor) for name in nested.names())
     return bool(inner.holders or inner.waiters or inner.unreadable)

@@ -15,6 +15,7 @@ from rigrun.gpus.health import Obstacle, find_obstacles
 from rigrun.gpus.inventory import find_inventory
 from rigrun.gpus.ledger import (
     Ledger,
+    Seen,
     beacon_name,
     claim_id,
     nested_name,
@@ -173,7 +174,7 @@ class Pool:
                 "A suspended rigrun may hold it; `lslocks` shows which.",
             )
 
-    def read(self, usages: Mapping[str, Usage]) -> Ledger:
+    def read(self, usages: Mapping[str, Usage], seen: Seen | None = None) -> Ledger:
         """The pool must be locked."""
 
         def is_idle(claim: Claim) -> bool:
@@ -181,7 +182,7 @@ class Pool:
             uses = (usages.get(gpu.uuid, Usage()) for gpu in claim.gpus)
             return all(use.memory <= floor and use.processes.keys() <= before for use in uses)
 
-        return read_ledger(self.folder, (lambda _: True) if self.outer else is_idle)
+        return read_ledger(self.folder, (lambda _: True) if self.outer else is_idle, seen or {})
 
     def assess(self, ledger: Ledger, usages: dict[str, Usage]) -> State:
         # Inside a lease, whatever uses the cards is the lease's own work.

@@ -16,7 +16,7 @@ from msgspec import structs
 from rigrun.gpus import needs, settling
 from rigrun.gpus.devices import Usage
 from rigrun.gpus.leases import Lease, light_beacon
-from rigrun.gpus.ledger import beacon_name, claim_id, write_claim
+from rigrun.gpus.ledger import Seen, beacon_name, claim_id, record_name, write_claim
 from rigrun.gpus.pool import Pool, State
 from rigrun.gpus.records import VERSION, Claim, printable
 from rigrun.model.errors import InputError, RigrunError
@@ -105,6 +105,9 @@ class _Waiter:
         self.beacon: int | None = None
         self.reason = ""
         self.last_rung: object = None
+        # Whether those behind are alive changes nothing for this waiter, so it need not read a long
+        # queue again at the moment of its hand-over.
+        self.behind: Seen = {}
 
     def wait(self) -> Lease:
         look = _FIRST_LOOK
@@ -127,7 +130,7 @@ class _Waiter:
     def take_turn(self) -> State:
         pool = self.pool
         with pool.locked(self.wait_for_lock) as usages:
-            ledger = pool.read(usages)
+            ledger = pool.read(usages, self.behind)
             if not any(claim.id == self.claim.id for claim in ledger.waiters):
                 self.join(max((claim.ticket for claim in ledger.waiters), default=0) + 1)
                 ledger.waiters.append(self.claim)
@@ -141,14 +144,22 @@ class _Waiter:
                 pool.wake(
                     *{claim.id for claim in (*others[:_LOOKOUTS], *behind[:1])}, message=_NO_HURRY
                 )
+            else:
+                self.note_those_behind(ledger.waiters)
         # Two waiters that see the cards differently could otherwise ring each other for ever.
         if to_ring != self.last_rung:
             pool.wake(*to_ring)
         self.last_rung = to_ring
         return state
 
+    def note_those_behind(self, waiters: list[Claim]) -> None:
+        for claim in waiters:
+            if claim.ticket > self.claim.ticket and claim.id not in self.behind:
+                self.behind[claim.id] = (self.pool.folder.stamp(record_name(claim.id)), claim)
+
     def join(self, ticket: int) -> None:
         self.leave()
+        self.behind.clear()
         self.beacon = light_beacon(self.pool, self.claim.id)
         self.claim = structs.replace(self.claim, ticket=ticket)
         write_claim(self.pool.folder, self.claim)

@@ -10,7 +10,7 @@ Requests, each a tuple:                      Replies:
                                                  for an "only" one also ("suspended", serial)
     ("signal", number)
     ("limit", seconds)                           ("expired",), and the tree is ended
-    ("stop", stages)                             ("stopped", survivors)
+    ("stop", stages)                             ("stopped", stopped, survivors)
     ("hurry",)
     ("hold", names) + beacon and folder
     ("own", path)
@@ -80,7 +80,7 @@ class Keeper:
                         break
                     self.obey(request, descriptors)
                 self.reap()
-                expired = bool(self.command) and time.monotonic() >= self.deadline
+                expired = bool(self.serials) and time.monotonic() >= self.deadline
                 if expired:
                     self.tell("expired")
                 if expired or (self.last and not self.command):
@@ -99,7 +99,8 @@ class Keeper:
         elif kind == "limit":
             self.deadline = time.monotonic() + request[1]
         elif kind == "stop":
-            self.tell("stopped", self.stop(request[1]))
+            running = self.names_of_members()
+            self.tell("stopped", running, self.stop(request[1]))
         elif kind == "hold":
             self.lease = (descriptors[0], descriptors[1], request[1])
         elif kind == "own":
@@ -239,6 +240,10 @@ class Keeper:
         command = procfs.find(self.command)  # Its reaper was killed.
         return [command, *procfs.descendants(command.pid)] if command else []
 
+    def names_of_members(self) -> list[str]:
+        members = self.members() if self.reap() else []
+        return [str(process) for process in members if process.name != spawn.KEEPER_NAME]
+
     def signal_all(self, number: int) -> None:
         # Frozen first, so that a child forked this instant is signalled too, while one that a
         # signal handler starts to clean up is not.
@@ -266,14 +271,13 @@ class Keeper:
 
     def end(self, stages: Stages) -> None:
         self.apart = False
-        leftovers = self.members() if self.reap() else []
+        stopped = self.names_of_members()
         survivors = self.stop(stages)
         if survivors and self.leave_cgroup() and cgroups.kill(self.cgroup):
             self.await_exit(procfs.KILL_PATIENCE)
             survivors = [str(process) for process in self.members()]
         if not survivors:
             self.release()
-        stopped = [str(process) for process in leftovers if process.name != spawn.KEEPER_NAME]
         self.tell("ended", stopped, survivors)
         os.close(2)  # Whoever reads rigrun's output must not have to wait for us.
         # The GPU stays taken for as long as something that would not die is on it.

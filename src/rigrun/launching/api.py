@@ -1,9 +1,12 @@
 """`rigrun.launch()`."""
 
+import codecs
 import contextlib
 import os
+import signal
 import sys
-from collections.abc import Iterable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from rigrun.launching.console import Console
 from rigrun.launching.launch import run_launch
@@ -12,6 +15,7 @@ from rigrun.launching.outcome import LaunchResult
 from rigrun.launching.request import Logs, Nodes, Request
 from rigrun.model.errors import InputError, RigrunError
 from rigrun.model.settings import load_settings
+from rigrun.model.units import parse_duration
 
 
 class LaunchFailed(RigrunError):
@@ -20,6 +24,7 @@ class LaunchFailed(RigrunError):
     def __init__(self, result: LaunchResult) -> None:
         super().__init__(result.report)
         self.result = result
+        self.args = (result,)  # So that it can be pickled.
 
 
 def launch(
@@ -29,47 +34,80 @@ def launch(
     n: int | None = None,
     module: bool = False,
     cpu: bool = False,
-    env: Mapping[str, str] | None = None,
-    timeout: float | None = None,
-    stall: float | None = None,
+    env: Mapping[str, object] | None = None,
+    timeout: float | str | None = None,
+    stall: float | str | None = None,
     max_restarts: int = 0,
     log_dir: str | os.PathLike[str] | None = None,
     check: bool = True,
 ) -> LaunchResult:
     """Run `n` ranks of a script on this machine, under this Python, as `rigrun launch` would.
 
-    `env` adds variables. Output goes to sys.stdout and sys.stderr. With `check`, a launch that does
-    not pass raises LaunchFailed.
+    `env` adds variables. Times are in seconds, or as "10m". Output goes to sys.stdout and
+    sys.stderr. With `check`, a launch that does not pass raises LaunchFailed.
     """
     if isinstance(args, str | bytes):
         raise InputError("`args` is a list of arguments, not one string")
-    if (n is not None and n < 1) or max_restarts < 0:
-        raise InputError(f"cannot launch with n={n!r}, max_restarts={max_restarts!r}")
+    for name, value, least in (("n", 1 if n is None else n, 1), ("max_restarts", max_restarts, 0)):
+        if type(value) is not int or value < least:
+            raise InputError(f"`{name}` must be a whole number from {least}, not {value!r}")
     request = Request(
         program=os.fspath(script),
         arguments=tuple(map(str, args)),
         kind="module" if module else "script",
+        python=sys.executable,
         size=n or "default",
         cpu=cpu,
         nodes=Nodes(count=1),
         logs=Logs(layout="torch", folder=os.fspath(log_dir)) if log_dir else Logs(),
         max_restarts=max_restarts,
-        timeout=timeout,
-        stall=stall,
+        timeout=_seconds(timeout),
+        stall=_seconds(stall),
     )
-    environ = {**os.environ, "PYTHON_EXEC": sys.executable, **(env or {})}
+    environ = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
     settings = load_settings(None, environ=environ)
-    console = Console(_write, set())
-    with contextlib.closing(console.outlet):
-        result = run_launch(request, settings, environ, console, Orders())
+    console, orders = Console(_python_streams(), set()), Orders()
+    with contextlib.closing(console.outlet), _interrupt_after(orders):
+        result = run_launch(request, settings, environ, console, orders)
     if check and result.exit_code:
         raise LaunchFailed(result)
     return result
 
 
-def _write(number: int, data: bytes) -> None:
-    # Through Python's objects, which a notebook or a test runner may have replaced.
-    stream = sys.stdout if number == 1 else sys.stderr
-    with contextlib.suppress(OSError, ValueError):  # Closed, or unable to encode it.
-        stream.write(data.decode(errors="replace"))
-        stream.flush()
+def _seconds(given: float | str | None) -> float | None:
+    return (
+        None if given is None else parse_duration(given if isinstance(given, str) else f"{given:f}")
+    )
+
+
+@contextlib.contextmanager
+def _interrupt_after(orders: Orders) -> Iterator[None]:
+    """Put a KeyboardInterrupt off until the ranks have stopped, with their output still read."""
+    usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not usual or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def stop(number: int, _: object) -> None:
+        orders.stop("Ctrl-C", signal=number, exit_code=128 + number, force=bool(orders.stop_reason))
+
+    signal.signal(signal.SIGINT, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if orders.signal:
+        raise KeyboardInterrupt
+
+
+def _python_streams() -> Callable[[int, bytes], None]:
+    """Through Python's objects, which a notebook or a test runner may have replaced."""
+    streams = {1: sys.stdout, 2: sys.stderr}
+    decoders = {number: codecs.getincrementaldecoder("utf-8")("replace") for number in streams}
+
+    def write(number: int, data: bytes) -> None:
+        with contextlib.suppress(OSError, ValueError):  # Closed, or unable to encode it.
+            streams[number].write(decoders[number].decode(data))
+            streams[number].flush()
+
+    return write

@@ -12,18 +12,14 @@ from rigrun.launching import stacks
 from rigrun.launching.console import Console
 from rigrun.launching.hangs import RankStacks, explain_hang
 from rigrun.launching.orders import Orders
-from rigrun.launching.outcome import (
-    LaunchResult,
-    blames_a_peer,
-    explain_failure,
-    is_tired_of_waiting,
-)
+from rigrun.launching.outcome import LaunchResult, explain_failure
 from rigrun.launching.ranks import Rank
 from rigrun.model.units import format_duration
 from rigrun.process.keeper import Keeper
 from rigrun.process.pipes import Pipes
 
 _CULPRIT_PATIENCE = 3.0
+_EXIT_PATIENCE = 10.0  # Threads can keep a Python alive for ever after its exception.
 _PROMPT_DELAY = 0.1
 _OUTLET_LOOK = 0.01
 
@@ -54,33 +50,41 @@ class Attempt:
     def supervise(self, ranks: Sequence[Rank]) -> LaunchResult:
         self._ranks = ranks
         code, report = self._await_trouble()
-        stopped_at = time.monotonic()
+        faults = self._faults_of_the_living()
         self._stop()
         self._pipes.close()
         self._console.show_everything()
-        results = tuple(rank.result(stopped_at) for rank in ranks)
-        failed = [pair for pair in zip(ranks, results, strict=True) if pair[1].state == "failed"]
+        results = tuple(rank.result(faults.get(rank, "")) for rank in ranks)
+        failed = {
+            rank: each for rank, each in zip(ranks, results, strict=True) if each.state == "failed"
+        }
+        if not (code or failed) and self._keeper.stopped:
+            self._console.say(
+                f"rigrun: ended with the ranks: {', '.join(self._keeper.stopped[:10])}"
+            )
         if code or not failed:
             return LaunchResult(code, results, None, report)
         # A rank that only reports the loss of a peer is a witness, however quickly it exited.
-        _, first = min(
-            failed, key=lambda pair: (blames_a_peer(pair[1].last_lines), pair[0].ending_since)
-        )
+        first = failed[min(failed, key=lambda rank: (bool(rank.complaint), rank.ending_since))]
         self.may_restart = True
-        report = "\n\n".join(filter(None, (explain_failure(first, results), report)))
-        return LaunchResult(first.exit_code, results, first.rank, report)
+        blame = explain_failure(first, results, {rank.rank: rank.complaint for rank in failed})
+        return LaunchResult(
+            first.exit_code, results, first.rank, "\n\n".join(filter(None, (blame, report)))
+        )
 
     def _await_trouble(self) -> tuple[int, str]:
         """An exit code and a report if the launch as a whole is to be stopped, else 0."""
         limits, orders = self._limits, self._orders
         while not any(rank.has_failed for rank in self._ranks):
             now = time.monotonic()
-            stall_at = (
-                max(self._held_up_at, *(rank.last_output for rank in self._ranks)) + limits.stall
-            )
+            excused = max(self._held_up_at, orders.resumed_at)
+            stall_at = max(excused, *(rank.last_output for rank in self._ranks)) + limits.stall
+            stuck_at = self._raised_at() + _EXIT_PATIENCE
             if orders.stop_reason:
                 return orders.exit_code, f"stopped by {orders.stop_reason}"
-            if not any(rank.is_running for rank in self._ranks):
+            if self._keeper.expired:
+                return 1, f"timed out after {format_duration(limits.timeout)}, while suspended"
+            if not any(rank.is_running for rank in self._ranks) or now >= stuck_at:
                 return 0, ""
             if orders.take_report_request():
                 self._console.say(f"rigrun: where the ranks are now\n\n{self._stacks()}\n")
@@ -94,8 +98,17 @@ class Attempt:
                     return 1, stray
                 self._next_look = time.monotonic() + LOOK_EVERY
             else:
-                self._pump(min(limits.deadline, stall_at, self._next_look))
+                self._pump(min(limits.deadline, stall_at, stuck_at, self._next_look))
         return 0, self._await_culprit()
+
+    def _raised_at(self) -> float:
+        """Since when a rank that others depend on has been unable to exit after an exception."""
+        if len(self._ranks) == 1 and not self._limits.other_nodes:
+            return math.inf
+        raised = (
+            rank for rank in self._ranks if "raised" in rank.channel.notes and rank.is_running
+        )
+        return min((rank.notes.get("exiting", math.inf) for rank in raised), default=math.inf)
 
     def _await_culprit(self) -> str:
         """The first rank to exit may only be a witness. Returns the stacks, if they tell more."""
@@ -104,16 +117,26 @@ class Attempt:
         while time.monotonic() < deadline and not self._orders.stop_reason:
             failed = [rank for rank in self._ranks if rank.has_failed]
             running = [rank for rank in self._ranks if rank.is_running]
-            culprits = [rank.ending_since for rank in failed if not blames_a_peer(rank.last_lines)]
+            culprits = [rank.ending_since for rank in failed if not rank.complaint]
             if not any(rank.ending_since < min(culprits, default=math.inf) for rank in running):
                 if culprits or not running:
                     return ""
-                if any(is_tired_of_waiting(rank.last_lines) for rank in failed):
+                if any(rank.complaint == "late" for rank in failed):
                     return self._stacks(gave_up=failed)
                 # A peer that died without a word has closed its sockets, but may be slow to go.
             self._pump(deadline)
             self._pipes.drain()
         return ""
+
+    def _faults_of_the_living(self) -> dict[Rank, str]:
+        """Ranks that have failed, though they are still on their way out."""
+        running = [rank for rank in self._ranks if rank.is_running]
+        faults = {rank: "an uncaught exception" for rank in running if "raised" in rank.notes}
+        failed = [rank for rank in self._ranks if rank.has_failed or rank in faults]
+        if failed and all(rank.complaint for rank in failed):
+            leaving = (rank for rank in running if rank.notes and rank not in faults)
+            faults |= dict.fromkeys(leaving, "it left the group, and was still exiting")
+        return faults
 
     def _stacks(self, gave_up: Sequence[Rank] = ()) -> str:
         while any(rank.is_running and not rank.command.pid for rank in self._ranks):
@@ -157,6 +180,6 @@ class Attempt:
         if ready.difference(watched):
             self._orders.listen()
         if now >= self._prompts_due:
-            self._console.show_prompts()
-        waiting = self._console.has_prompts
+            self._console.show_unfinished()
+        waiting = self._console.has_unfinished
         self._prompts_due = min(self._prompts_due, now + _PROMPT_DELAY) if waiting else math.inf

@@ -1,11 +1,13 @@
 """Shows many ranks' output, each line with its rank in front, and never two ranks in one line."""
 
 import re
+import time
 from collections.abc import Callable
 
 from rigrun.launching.outlet import Outlet
 
 _LONGEST_LINE = 1 << 20
+_PROGRESS_EVERY = 5.0
 
 
 class Console:
@@ -22,16 +24,23 @@ class Console:
         self._streams.append(RankStream(self, number, prefix.encode(errors="replace")))
         return self._streams[-1]
 
-    @property
-    def has_prompts(self) -> bool:
-        """Whether a person is looking at a terminal that lacks the start of a line."""
-        return any(each.held and each.number in self._terminals for each in self._streams)
+    def forget(self, stream: "RankStream") -> None:
+        self._streams.remove(stream)
 
-    def show_prompts(self) -> None:
-        """Progress bars and debuggers never finish their lines."""
+    @property
+    def has_unfinished(self) -> bool:
+        """Whether a line that may never end is waiting: a progress bar, or a debugger's prompt."""
+        waiting = (each for each in self._streams if each.held)
+        return any(each.number in self._terminals or b"\r" in each.held for each in waiting)
+
+    def show_unfinished(self) -> None:
         for each in self._streams:
-            if each.number in self._terminals:
+            is_bar = b"\r" in each.held
+            # One bar can redraw itself on a terminal. Any other gets a line now and then.
+            if each.number in self._terminals and (not is_bar or self._open in (None, each)):
                 each.flush()
+            elif is_bar:
+                each.show_progress()
 
     def say(self, text: str) -> None:
         """Write rigrun's own words to stderr."""
@@ -52,6 +61,8 @@ class Console:
         if self._open is not stream:
             self.end_line()
         prefix = stream.prefix
+        if b"\r" in data and not self._open:
+            data = re.sub(rb"(?m)^[^\n]*\r(?=[^\r\n])", b"", data)  # What a terminal would leave.
         body = data[:-1].replace(b"\n", b"\n" + prefix) + data[-1:]
         if b"\r" in body and stream.number in self._terminals:
             body = re.sub(rb"\r(?=[^\n])", lambda _: b"\r" + prefix, body)
@@ -65,12 +76,21 @@ class RankStream:
         self.prefix = prefix
         self.held = b""
         self._console = console
+        self._progress_due = time.monotonic() + 1
 
     def feed(self, chunk: bytes) -> None:
         whole, newline, self.held = (self.held + chunk).rpartition(b"\n")
         if newline:
             self._console.show(self, whole + newline)
         if not chunk or len(self.held) > _LONGEST_LINE:
+            self.flush()
+        if not chunk:
+            self._console.forget(self)
+
+    def show_progress(self) -> None:
+        if time.monotonic() >= self._progress_due and self.held.strip():
+            self._progress_due = time.monotonic() + _PROGRESS_EVERY
+            self.held = self.held.rstrip(b"\r") + b"\n"
             self.flush()
 
     def flush(self) -> None:

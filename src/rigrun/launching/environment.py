@@ -15,21 +15,18 @@ _STALE = (
     "JAX_LOCAL_DEVICE_IDS",
     "JAX_COORDINATOR_BIND_ADDRESS",
     "TORCHELASTIC_ERROR_FILE",
+    "RIGRUN_RANK_PID",
 )
 
 
 def rank_command(request: Request, environ: Mapping[str, str]) -> list[str]:
     program = request.program
     if request.kind == "executable":
-        folders = [""] if "/" in program else search_path(environ)
-        paths = (os.path.join(folder, program) for folder in folders)
-        if not any(os.path.isfile(path) and os.access(path, os.X_OK) for path in paths):
-            raise InputError(f"{program} is not a program that can be run")
-        return [program, *request.arguments]
+        return [_runnable(program, environ), *request.arguments]
     if request.kind == "script" and not os.path.exists(program):
         hint = "Give a Python file; or -m for a module, or --no-python for another program."
         raise InputError(f"the script {program} does not exist", hint)
-    python = environ.get("PYTHON_EXEC") or next(candidates(environ))
+    python = _runnable(request.python or next(candidates(environ)), environ)
     return [
         python,
         "-u",
@@ -37,6 +34,14 @@ def rank_command(request: Request, environ: Mapping[str, str]) -> list[str]:
         program,
         *request.arguments,
     ]
+
+
+def _runnable(program: str, environ: Mapping[str, str]) -> str:
+    folders = [""] if "/" in program else search_path(environ)
+    paths = (os.path.join(folder, program) for folder in folders)
+    if not any(os.path.isfile(path) and os.access(path, os.X_OK) for path in paths):
+        raise InputError(f"{program} is not a program that can be run")
+    return program
 
 
 def shared_variables(

@@ -18,8 +18,9 @@ from rigrun.gpus.waiting import WaitCancelled, acquire
 from rigrun.launching.attempt import Attempt, Limits
 from rigrun.launching.console import Console
 from rigrun.launching.environment import own_variables, rank_command, shared_variables
+from rigrun.launching.hangs import name_ranks
 from rigrun.launching.journal import Journal
-from rigrun.launching.log_files import LogLayout
+from rigrun.launching.log_files import LogLayout, RankLogs
 from rigrun.launching.orders import Orders
 from rigrun.launching.outcome import LaunchResult
 from rigrun.launching.ports import Ports
@@ -32,6 +33,8 @@ from rigrun.model.units import counted
 from rigrun.process.keeper import Keeper
 from rigrun.process.pipes import Pipes
 from rigrun.store.runs import JOB_HOME
+
+_REPORT_TIME = 20.0  # For stacks. After that the keeper ends the ranks, should rigrun be suspended.
 
 
 def run_launch(
@@ -74,6 +77,7 @@ class _Launch:
         # First, since it takes a while to start, and does so while the rest is worked out.
         self.keeper = Keeper(settings.stop_grace if request.grace is None else request.grace)
         stack.callback(self._end_tree)
+        orders.tree = self.keeper.tree
         allocation = allocation_for(request.nodes, environ)
         self.pool = None if request.cpu or request.size == "cpu" else Pool(settings, environ)
         self.size = find_size(request, self.pool, allocation, environ)
@@ -81,8 +85,15 @@ class _Launch:
             self.topology = arrange(request.nodes, self.size.ranks, allocation, environ, ports)
             self.keeper.keep([claim.fileno() for claim in ports.claims])
         self.run_id = request.run_id or ("none" if self.topology.nodes > 1 else os.urandom(8).hex())
-        self.layout = LogLayout(request.logs, self.run_id, request.role)
+        self.layout = LogLayout(
+            request.logs, self.run_id, request.role, environ.get("TMPDIR") or "/tmp"
+        )
+        self.logs = self._prepare_logs(0)
         self.title = " ".join(["launch", f"-n {self.size.ranks}", request.program])
+
+    def _prepare_logs(self, attempt: int) -> list[RankLogs]:
+        here = range(self.topology.local_size)
+        return [self.layout.prepare(attempt, local, self.topology.rank(local)) for local in here]
 
     def tell(self, message: str) -> None:
         self.console.say(f"rigrun: {message}")
@@ -117,6 +128,8 @@ class _Launch:
         if not quiet:
             self.tell(self._introduction())
         limits = self._limits()
+        if request.timeout:
+            self.keeper.limit(request.timeout + _REPORT_TIME)
         for number in range(request.max_restarts + 1):
             result, may_restart = self._attempt(number, limits, journal)
             journal.end_attempt(number, result)
@@ -140,6 +153,10 @@ class _Launch:
         if topology.nodes > 1:
             master = join(topology.master_address, topology.master_port)
             text += f"; node {topology.node} of {topology.nodes}, with the master at {master}"
+        if shown := self.request.logs.shown_ranks:
+            text += f"; showing only local {name_ranks(sorted(shown))}" * (
+                len(shown) < topology.local_size
+            )
         return text + (f"; logs in {self.layout.folder}" if self.layout.folder else "")
 
     def _limits(self) -> Limits:
@@ -170,8 +187,7 @@ class _Launch:
         with contextlib.ExitStack() as stack:
             pipes = stack.enter_context(contextlib.closing(Pipes()))
             ranks = []
-            for local in range(topology.local_size):
-                logs = self.layout.prepare(number, local, topology.rank(local))
+            for local, logs in enumerate(self._prepare_logs(number) if number else self.logs):
                 record = journal.begin_attempt(topology.rank(local), number)
                 rank = Rank(topology.rank(local), logs, self.console, record)
                 own = own_variables(topology, local, has_device=has_device, real_gpus=real_gpus)

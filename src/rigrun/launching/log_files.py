@@ -18,12 +18,12 @@ class RankLogs(Struct, frozen=True):
 
 
 class LogLayout:
-    def __init__(self, logs: Logs, run_id: str, role: str) -> None:
+    def __init__(self, logs: Logs, run_id: str, role: str, temp: str) -> None:
         self._logs = logs
         self._role = role
         self.folder = None if logs.layout == "none" else Path(logs.folder).absolute()
         if logs.layout == "torch":
-            base = Path(logs.folder or os.environ.get("TMPDIR") or "/tmp").absolute()
+            base = Path(logs.folder or temp).absolute()
             name = run_id.replace("/", "_") if logs.folder else "torchelastic"
             self.folder = base / f"{name}_{os.urandom(4).hex()}"
         try:
@@ -34,6 +34,12 @@ class LogLayout:
 
     def prepare(self, attempt: int, local_rank: int, rank: int) -> RankLogs:
         """Make a rank's folder, and empty the files that its launcher would not append to."""
+        try:
+            return self._prepare(attempt, local_rank, rank)
+        except OSError as error:
+            raise InputError(f"cannot keep logs in {error.filename}: {error.strerror}") from error
+
+    def _prepare(self, attempt: int, local_rank: int, rank: int) -> RankLogs:
         logs = self._logs
         teed = logs.tee.get(local_rank, logs.tee.get(None, 0))
         redirected = logs.redirects.get(local_rank, logs.redirects.get(None, 0))

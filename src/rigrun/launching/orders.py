@@ -1,18 +1,27 @@
-"""What the outside asks of a running launch: to stop, or to say where its ranks are."""
+"""What the outside asks of a running launch: to stop, to pause, or to say where its ranks are."""
 
+import contextlib
+import time
+from collections.abc import Iterator
+from signal import SIGCONT, SIGSTOP
+
+from rigrun.guest import procfs
 from rigrun.model.work import Cancel
 from rigrun.process import beacons
+from rigrun.process.trees import Tree
 from rigrun.store.runs import FORCE
 
 
 class Orders:
-    """Signal handlers may call `stop` and `ask_for_report`."""
+    """Signal handlers may call `stop`, `ask_for_report` and `ranks_suspended`."""
 
     def __init__(self) -> None:
         self.cancel = Cancel()
         self.signal = 0  # The one to pass on to the ranks.
         self.exit_code = 1
         self.beacon: int | None = None  # The run's, which `rigrun cancel` rings.
+        self.tree: Tree | None = None
+        self.resumed_at = 0.0
         self._report = Cancel()
 
     @property
@@ -29,6 +38,20 @@ class Orders:
         if not self.stop_reason:
             self.signal, self.exit_code = signal, exit_code
         self.cancel.request(reason, force=force)
+
+    @contextlib.contextmanager
+    def ranks_suspended(self) -> Iterator[None]:
+        """They have sessions of their own, so they would run on, and read the terminal."""
+        tree = self.tree
+        members = [each for each in tree.members() if each.pid != tree.keeper] if tree else []
+        for process in members:
+            procfs.send(process, SIGSTOP)
+        try:
+            yield
+        finally:
+            for process in members:
+                procfs.send(process, SIGCONT)
+            self.resumed_at = time.monotonic()
 
     def ask_for_report(self) -> None:
         self._report.request("asked")

@@ -6,11 +6,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from rigrun.guest import procfs
 from rigrun.launching.console import Console
 from rigrun.launching.log_files import RankLogs
 from rigrun.launching.outcome import RankResult
 from rigrun.launching.request import STDERR, STDOUT
 from rigrun.launching.stacks import Channel
+from rigrun.launching.witnesses import Complaint, complaint_in
 from rigrun.process.keeper import Keeper
 from rigrun.process.pipes import Pipes, Sink, write_all
 from rigrun.report.words import without_controls
@@ -92,11 +94,22 @@ class Rank:
         return bool(exit and exit.code and not exit.stopped)
 
     @property
+    def complaint(self) -> Complaint:
+        return complaint_in(without_controls(self._tail.decode(errors="replace")))
+
+    @property
+    def notes(self) -> Mapping[str, float]:
+        """What its Python said of its end, unless a wrapper script has carried on without it."""
+        current = not self.is_running or procfs.find(self.channel.python)
+        return self.channel.notes if current else {}
+
+    @property
     def ending_since(self) -> float:
         """Python can take seconds from an exception to its exit, and peers fail meanwhile."""
-        return min([self.exited_at, *self.channel.notes.values()])
+        return min([self.exited_at, *self.notes.values()])
 
-    def result(self, stopped_at: float) -> RankResult:
+    def result(self, fault: str) -> RankResult:
+        """`fault` is why it counts as failed, even if it was stopped before it could exit."""
         exit, lines = self.command.exit, self.last_lines
         if exit is None:
             return RankResult(self.rank, "stopped", 1, "it could not be ended", lines)
@@ -104,6 +117,6 @@ class Rank:
             return RankResult(
                 self.rank, "failed" if exit.code else "passed", exit.code, str(exit), lines
             )
-        if self.channel.notes.get("raised", math.inf) < stopped_at:
-            return RankResult(self.rank, "failed", 1, "an uncaught exception", lines)
+        if fault:
+            return RankResult(self.rank, "failed", 1, fault, lines)
         return RankResult(self.rank, "stopped", exit.code, str(exit), lines)

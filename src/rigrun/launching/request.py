@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from rigrun.model.work import Need
 
+PADDLE_PORT = 6070
 STDOUT, STDERR = 1, 2  # Also the bits of torchrun's --redirects and --tee.
 
 
@@ -39,6 +40,7 @@ class Request(Struct, frozen=True, kw_only=True):
     program: str
     arguments: tuple[str, ...] = ()
     kind: Literal["script", "module", "executable"] = "script"
+    python: str = ""  # By default, the active environment's.
     # Ranks on this node. "default" is one for each GPU, and "auto" then falls back on the cores.
     size: int | Literal["default", "one", "auto", "gpu", "cpu"] = "default"
     cpu: bool = False

@@ -30,20 +30,24 @@ def find_size(
     gpus = len([gpu for gpu in pool.visible if gpu.identified]) if pool else 0
     if pool and has_broken_driver(pool.inventory):
         raise InputError(pool.inventory.driver, "--cpu runs without the GPUs.")
+    selected = request.selected_gpus
+    if twice := [gpu for gpu in selected if selected.count(gpu) > 1]:
+        raise InputError(f"GPU {twice[0]} is selected twice")
     if pool and pool.gpus:
         _check_selection(request.selected_gpus, pool, environ)
     ranks = _count(request, pool if gpus else None, allocation)
     if ranks > _MOST_RANKS:
         raise InputError(f"{ranks} ranks on one node is more than the limit of {_MOST_RANKS}")
-    if request.selected_gpus and ranks != len(request.selected_gpus):
-        selected = counted(len(request.selected_gpus), "selected GPU")
-        raise InputError(f"{counted(ranks, 'rank')} do not match {selected}", "Each rank gets one.")
+    if selected and ranks > len(selected):
+        raise InputError(f"{ranks} ranks do not match {counted(len(selected), 'selected GPU')}")
+    if absent := [rank for rank in request.logs.shown_ranks or () if rank >= ranks]:
+        raise InputError(f"there is no local rank {min(absent)} to show, among {ranks}")
     if not pool or not gpus:
         hidden = "the mask hides every GPU" if pool and pool.gpus else "this machine has no GPU"
         if request.size == "gpu" or request.gpus != Need():
             raise InputError(f"GPUs were asked for, but {hidden if pool else 'so was the CPU'}")
         return Size(ranks, Need(), hidden if pool else "")
-    need = structs.replace(request.gpus, count=ranks)
+    need = structs.replace(request.gpus, count=len(selected) or ranks)
     if refusal := pool.refusal(need):
         raise InputError(f"this launch {refusal}", "--cpu runs its ranks without GPUs.")
     return Size(ranks, need)
@@ -70,7 +74,4 @@ def _check_selection(selected: tuple[str, ...], pool: Pool, environ: Mapping[str
         return
     inherited = [f"{name}='{value}'" for name, value in masks.in_force(pool.gpus, environ).items()]
     where = " and ".join(inherited) or f"this machine's {counted(len(pool.gpus), 'GPU')}"
-    wrong = selected[len(chosen)]
-    if wrong in selected[: len(chosen)]:
-        raise InputError(f"GPU {wrong} is selected twice")
-    raise InputError(f"the selected GPU {wrong} is outside {where}")
+    raise InputError(f"the selected GPU {selected[len(chosen)]} is outside {where}")

@@ -33,8 +33,9 @@ def find_allocation(environ: Mapping[str, str]) -> Allocation | None:
             nodes = int(environ.get("SLURM_JOB_NUM_NODES", 1))
             tasks = _tasks_per_node(environ)
             return Allocation(nodes, None, tasks, environ.get("SLURM_JOB_NODELIST", ""), seed)
-        if "SLURM_PROCID" not in environ:
-            return None  # A job of `rigrun run` is not one of the step's tasks.
+        # Neither a job of `rigrun run` nor the shell of `srun --pty` has fellow launchers.
+        if "SLURM_PROCID" not in environ or "SLURM_PTY_PORT" in environ:
+            return None
         tasks = int(environ["SLURM_STEP_NUM_TASKS"])
         ranks = 1 if tasks > int(environ["SLURM_STEP_NUM_NODES"]) else None
         index = int(environ["SLURM_PROCID"])

@@ -20,9 +20,11 @@ from rigrun.process.pipes import Pipes
 
 # Ignored by default, so it can do no harm to a process that has lost its handler.
 _SIGNAL = signal.SIGURG
+# faulthandler gives up after 100 threads, before the main one. This signal asks for that alone.
+_MAIN_SIGNAL = signal.SIGRTMAX - 3
 _SITE = str(Path(__file__).parents[1] / "guest" / "rank_site")
-_PATIENCE = 2.0
-_QUIET = 0.03  # A dump is many small writes, and nothing marks its end.
+_PATIENCE = 3.0
+_LOOK_EVERY = 0.01
 _MOST_PROCESSES = 64  # For one rank.
 _MOST_BYTES = 1 << 20
 
@@ -45,9 +47,9 @@ class Channel:
     """The pipe on which one rank's Python processes write their stacks, and the rank its notes."""
 
     def __init__(self, pipes: Pipes) -> None:
-        self.notes: dict[str, float] = {}  # When it first "raised", and began "exiting".
+        self.notes: dict[str, float] = {}  # When the rank "raised", and began "exiting".
+        self.python = 0  # The pid that the notes are from.
         self.dump = b""
-        self.heard = 0.0
         self._write = pipes.open(self._feed)[1]
 
     def variables(self, environ: Mapping[str, str]) -> dict[str, str]:
@@ -55,7 +57,7 @@ class Channel:
         pipe = f"/proc/{os.getpid()}/fd/{self._write}"
         others = environ.get("PYTHONPATH", "").split(":") if environ.get("PYTHONPATH") else []
         return {
-            "RIGRUN_STACKS": f"{_SIGNAL:d}:{pipe}",
+            "RIGRUN_STACKS": f"{_SIGNAL:d}:{_MAIN_SIGNAL}:{pipe}",
             "PYTHONPATH": ":".join([_SITE, *(folder for folder in others if folder != _SITE)]),
         }
 
@@ -70,10 +72,12 @@ class Channel:
         os.close(self._write)
 
     def _feed(self, chunk: bytes) -> None:
-        for kind, moment in re.findall(rb"\0(\w+) ([\d.]+)\n", chunk):
-            self.notes.setdefault(kind.decode(), float(moment))
+        for kind, pid, moment in re.findall(rb"\0 (\w+) (\d+) ([\d.]+) \n", chunk):
+            if kind == b"started":  # A wrapper script may run one Python after another.
+                self.python, self.notes = int(pid), {}
+            elif int(pid) == self.python:
+                self.notes.setdefault(kind.decode(), float(moment))
         self.dump = (self.dump + chunk)[-_MOST_BYTES:]
-        self.heard = time.monotonic()
 
 
 def _link(path: str) -> str:
@@ -94,22 +98,42 @@ def collect(
     trees = [[*filter(None, [procfs.find(pid)]), *procfs.descendants(pid)] for pid, _ in ranks]
     found: list[list[ProcessStacks]] = [[] for _ in ranks]
     for depth in range(min(max(map(len, trees), default=0), _MOST_PROCESSES)):
-        turn = [(at, tree[depth]) for at, tree in enumerate(trees) if depth < len(tree)]
-        asked = []
-        for at, process in turn:
-            channel = ranks[at][1]
-            channel.dump = b""
-            if not process.stopped and channel.is_open_in(process.pid):
-                procfs.send(process, _SIGNAL)
-                asked.append(channel)
-        deadline = time.monotonic() + _PATIENCE
-        while asked and (now := time.monotonic()) < deadline:
-            asked = [each for each in asked if not each.dump or now - each.heard < _QUIET]
-            pump(now + _QUIET / 3)
-        for at, process in turn:
-            threads = parse_dump(ranks[at][1].dump) or _from_py_spy(process)
-            found[at].append(ProcessStacks(process.pid, process.name, threads, _state(process)))
+        turn = [
+            (at, tree[depth], ranks[at][1]) for at, tree in enumerate(trees) if depth < len(tree)
+        ]
+        _ask([(process, channel) for _, process, channel in turn], _SIGNAL, pump)
+        threads = {at: parse_dump(channel.dump) for at, _, channel in turn}
+        crowded = [each for each in turn if each[2].dump.endswith(b"\n...\n")]
+        _ask([(process, channel) for _, process, channel in crowded], _MAIN_SIGNAL, pump)
+        for at, _, channel in crowded:
+            main = parse_dump(channel.dump)
+            threads[at] = main and main + threads[at]
+        for at, process, _ in turn:
+            known = threads[at] or _from_py_spy(process)
+            found[at].append(ProcessStacks(process.pid, process.name, known, _state(process)))
     return found
+
+
+def _ask(
+    who: Sequence[tuple[procfs.Process, Channel]], number: int, pump: Callable[[float], object]
+) -> None:
+    asked = []
+    for process, channel in who:
+        channel.dump = b""
+        caught = _is_in(process, "SigCgt", number)
+        if caught and not process.stopped and channel.is_open_in(process.pid):
+            procfs.send(process, number)
+            asked.append((process, channel))
+    deadline = time.monotonic() + _PATIENCE
+    while asked and (now := time.monotonic()) < deadline:
+        # Nothing marks the end of a dump, but a signal stays blocked while its handler runs.
+        asked = [each for each in asked if not each[1].dump or _is_in(each[0], "SigBlk", number)]
+        pump(now + _LOOK_EVERY * bool(asked))
+
+
+def _is_in(process: procfs.Process, mask: str, number: int) -> bool:
+    bits = re.search(rf"{mask}:\s*(\w+)".encode(), procfs.read(process.pid, "status"))
+    return bool(bits and int(bits[1], 16) >> (number - 1) & 1)
 
 
 def parse_dump(dump: bytes) -> tuple[tuple[Frame, ...], ...]:

@@ -6,13 +6,12 @@ from msgspec import Struct, structs
 
 from rigrun.launching import slurm
 from rigrun.launching.ports import Ports, is_local, unassigned_ports
-from rigrun.launching.request import Nodes
+from rigrun.launching.request import PADDLE_PORT, Nodes
 from rigrun.launching.slurm import Allocation
 from rigrun.model.errors import InputError
 
 LOOPBACK = "127.0.0.1"
 _TORCH_PORT = 29500
-_PADDLE_PORT = 6070
 _PADDLE_CLOUD_PORT = 6170
 
 
@@ -55,8 +54,8 @@ def arrange(
     count, rank = nodes.count or 1, nodes.rank or 0
     if count > 1 and nodes.needs_rank and nodes.rank is None:
         raise InputError(
-            "rigrun runs no rendezvous service, so it cannot number the nodes itself",
-            "Give each its node rank, with 0 for the one that the endpoint names.",
+            "there is no rendezvous service to number the nodes",
+            "Give each its node rank, with --node-rank or --rank; the endpoint's host gets 0.",
         )
     if rank >= count:
         raise InputError(f"node rank {rank} is out of range for --nnodes {count}")
@@ -101,6 +100,7 @@ def _in_paddle_cloud(nodes: Nodes, size: int, environ: Mapping[str, str], ports:
         own_address=environ["POD_IP"],
         rank=_number(environ, "PADDLE_TRAINER_ID"),
         first_port=given or nodes.first_port or _PADDLE_CLOUD_PORT,
+        paddle_cloud=True,
     )
     listed = environ.get("DISTRIBUTED_TRAINER_ENDPOINTS", "").split(",")
     if listed == [""]:
@@ -119,7 +119,7 @@ def _from_list(nodes: Nodes, size: int, ports: Ports) -> Topology:
         return Topology(
             1, 0, size, nodes.addresses[0], _port_of(endpoints[0]), endpoints, endpoints
         )
-    first = nodes.first_port or _PADDLE_PORT
+    first = nodes.first_port or PADDLE_PORT
     listed = [join(address, first + at) for address in nodes.addresses for at in range(size)]
     return _at_endpoints(listed, size, node, ports)
 
@@ -134,6 +134,8 @@ def _place_in_list(nodes: Nodes) -> int:
         raise InputError(f"--nnodes {nodes.count} does not match the list of nodes: {listed}")
     if nodes.rank is not None and nodes.rank >= len(nodes.addresses):
         raise InputError(f"node rank {nodes.rank} is past the end of the list of nodes: {listed}")
+    if nodes.rank is not None and nodes.addresses[nodes.rank] != own and not nodes.paddle_cloud:
+        raise InputError(f"node rank {nodes.rank} is not the place of {own} in the list: {listed}")
     return nodes.addresses.index(own) if nodes.rank is None else nodes.rank
 
 

@@ -15,6 +15,7 @@ from msgspec import Struct
 from rigrun.guest import cgroups, markers, procfs, wire
 from rigrun.process.trees import cgroup_name, tree_under
 
+_MOST_UNANSWERED = 4
 _BOOT = "import sys; sys.path.append(sys.argv.pop(1)); from rigrun.guest.keeper import main; "
 
 
@@ -58,7 +59,8 @@ class Keeper:
         self.stopping = False
         self.expired = False
         self.leftovers: Leftovers | None = None  # Set once the tree has ended.
-        self.survivors: tuple[str, ...] = ()  # Of the last stop.
+        self.stopped: tuple[str, ...] = ()  # What the last stop found running.
+        self.survivors: tuple[str, ...] = ()  # What it could not end.
         marker = markers.new()
         cgroup = _cgroup_for(marker)
         self._socket, theirs = socket.socketpair()
@@ -124,6 +126,10 @@ class Keeper:
         from what earlier ones left running. "peer"s run together and are stopped together. The tree
         ends as soon as an "only" command has.
         """
+        # If neither end read until it had sent everything, both could block for good.
+        for earlier in self.commands[-_MOST_UNANSWERED - 1 : -_MOST_UNANSWERED]:
+            while not (earlier.pid or earlier.exit):
+                self.receive()
         command = Command(argv[0])
         self.commands.append(command)
         self.survivors = ()
@@ -188,7 +194,7 @@ class Keeper:
         elif kind == "expired":
             self.expired = True
         elif kind == "stopped":
-            self.stopping, self.survivors = False, tuple(values[0])
+            self.stopping, self.stopped, self.survivors = False, tuple(values[0]), tuple(values[1])
         elif kind == "ended":
             self.stopping, self.leftovers = False, Leftovers(tuple(values[0]), tuple(values[1]))
 

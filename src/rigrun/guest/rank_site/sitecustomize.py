@@ -16,22 +16,33 @@ _JAX_CLUSTERS = "jax._src.clusters."
 
 
 def _listen_for_the_launcher() -> None:
-    import atexit
     import faulthandler
-    import time
 
-    number, _, path = os.environ["RIGRUN_STACKS"].partition(":")
+    every_thread, main_thread, path = os.environ["RIGRUN_STACKS"].split(":", 2)
     pipe = os.open(path, os.O_WRONLY)
-    identity = os.fstat(pipe)
-    faulthandler.register(int(number), pipe)
+    faulthandler.register(int(every_thread), pipe)
+    faulthandler.register(int(main_thread), pipe, all_threads=False)
     if not faulthandler.is_enabled():
         faulthandler.enable()  # A segfault then says where it happened.
+    # A wrapper script may be above the rank's Python, and helpers of its own below.
+    if os.environ.setdefault("RIGRUN_RANK_PID", str(os.getpid())) == str(os.getpid()):
+        _report_the_end(pipe)
+
+
+def _report_the_end(pipe: int) -> None:
+    import atexit
+    import threading
+    import time
+
+    pid, identity = os.getpid(), os.fstat(pipe)
 
     def note(kind: str) -> None:
-        # A rank leads its own session. The program may have closed the pipe, and reused its number.
+        # The program may have forked, or have closed the pipe and reused its number.
         try:
-            if os.getsid(0) == os.getpid() and os.path.samestat(os.fstat(pipe), identity):
-                os.write(pipe, ("\0" + kind + " " + repr(time.monotonic()) + "\n").encode())
+            if os.getpid() == pid and os.path.samestat(os.fstat(pipe), identity):
+                os.write(
+                    pipe, " ".join(["\0", kind, str(pid), repr(time.monotonic()), "\n"]).encode()
+                )
         except OSError:
             return
 
@@ -39,8 +50,16 @@ def _listen_for_the_launcher() -> None:
         note("raised")
         show_exception(kind, error, error.__traceback__)
 
+    def note_exit() -> None:
+        note("exiting")
+        join_threads()
+
     show_exception, sys.excepthook = sys.excepthook, note_exception
     atexit.register(note, "exiting")
+    # The first thing that an exiting Python does. Threads and atexit handlers can take long.
+    join_threads = vars(threading)["_shutdown"]
+    vars(threading)["_shutdown"] = note_exit
+    note("started")
 
 
 class _JaxWatcher:
