@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from rigrun.model import settings as module
@@ -81,8 +83,8 @@ def test_a_broken_pyproject_of_no_concern_to_rigrun_is_left_alone(load):
 
 def test_every_setting_is_documented():
     page = (ROOT / "docs/settings.md").read_text()
-    names = set(setting_names()) - {"run", "gpu"}
-    assert [name for name in names if f"| `{name}" not in page] == []
+    names = set(setting_names()) - {"run", "gpu", "test"}
+    assert [name for name in names if not re.search(rf"(\||`,) `{name}", page)] == []
     assert set(POWERS) <= names
 
 

@@ -10,12 +10,17 @@ from rigrun.model.scope import Result
 
 FORMAT = 1
 # Fields that readers compare, and that therefore are not masked.
-STRUCTURAL = frozenset({"key", "result", "level"})
+STRUCTURAL = frozenset({"key", "result", "level", "outcome"})
 
 Level: TypeAlias = Literal["error", "warning", "notice"]
 # "not-run" is for work that this machine cannot do, such as a Windows leg.
 JobState: TypeAlias = Result | Literal["not-run"]
 RunState: TypeAlias = Literal["success", "failure", "cancelled"]
+# pytest's outcomes, and then: it passed on a retry; this machine is too small for it; the run was
+# stopped before it could end.
+TestOutcome: TypeAlias = Literal[
+    "passed", "failed", "error", "skipped", "xfailed", "xpassed", "flaky", "too-small", "not-run"
+]
 
 
 class Stamped(Struct, frozen=True, kw_only=True, tag_field="type", omit_defaults=True):
@@ -135,6 +140,62 @@ class JobEnded(Stamped, frozen=True, tag="job-ended"):
     outputs: dict[str, str] = {}
 
 
+class TestsPlanned(Stamped, frozen=True, tag="tests-planned"):
+    """What `rigrun test` is about to run. Paths in later events are relative to `root`."""
+
+    root: str
+    files: tuple[str, ...]  # One that runs in several environments is here as often.
+    machine_gpus: int = 0  # How many this run could lease at once.
+    folder: str = ""  # Where the command was run.
+    rerun: tuple[str, ...] = ()  # rigrun's own flags that a rerun of one test needs.
+    rerun_pytest: tuple[str, ...] = ()  # And pytest's, which follow "--".
+
+
+class TestsFound(Stamped, frozen=True, tag="tests-found"):
+    """A file has been collected. Its `count` tests may be spread over several jobs."""
+
+    key: str
+    file: str
+    count: int
+    deselected: int = 0
+    environment: str = ""
+
+
+class TestStarted(Stamped, frozen=True, tag="test-started"):
+    key: str
+    id: str
+
+
+class RankEnded(Struct, frozen=True, omit_defaults=True):
+    rank: int
+    outcome: TestOutcome  # "not-run" if it was stopped.
+    message: str = ""
+    text: str = ""
+    output: str = ""
+
+
+class TestEnded(Stamped, frozen=True, tag="test-ended"):
+    """One attempt at a test. If `id` is just `file`, it concerns the file as a whole."""
+
+    key: str
+    id: str
+    file: str
+    outcome: TestOutcome
+    seconds: float = 0.0
+    message: str = ""  # One line: the exception, or why it was skipped.
+    text: str = ""  # The traceback, or the stacks.
+    output: str = ""  # What it printed and logged. Kept unless it passed.
+    line: int | None = None  # In `file`: where it failed, or else where it is defined.
+    gpus: tuple[LeasedGpu, ...] = ()
+    ranks: tuple[RankEnded, ...] = ()
+    environment: str = ""
+    properties: tuple[tuple[str, str], ...] = ()  # From pytest's record_property.
+    warnings: int = 0
+    attempt: int = 1
+    # Why this attempt does not count, and another follows: "retry", or "out-of-memory".
+    superseded: str = ""
+
+
 class RunCancelling(Stamped, frozen=True, tag="run-cancelling"):
     reason: str
     force: bool = False
@@ -156,6 +217,10 @@ Event: TypeAlias = (
     | Annotation
     | ArtifactStored
     | JobEnded
+    | TestsPlanned
+    | TestsFound
+    | TestStarted
+    | TestEnded
     | RunCancelling
     | RunEnded
 )

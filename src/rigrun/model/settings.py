@@ -54,6 +54,34 @@ class NeedSettings(Table, frozen=True):
     gpus: Annotated[int, Meta(ge=0)] | None = None
 
 
+class FileNeed(Table, frozen=True):
+    gpus: Annotated[int, Meta(ge=0)] | None = None
+    memory: Size | None = None
+
+
+class EnvironmentGroup(Table, frozen=True):
+    files: Annotated[tuple[str, ...], Meta(min_length=1)]
+    python: str = ""
+    requirements: tuple[str, ...] = ()
+    wheel: str = ""
+
+
+class TestSettings(Table, frozen=True):
+    jobs: Annotated[int, Meta(ge=1)] | None = None
+    timeout: Annotated[float, Meta(ge=0)] = 0
+    retries: Annotated[int, Meta(ge=0)] = 0
+    gpus: Annotated[int, Meta(ge=0)] | None = None
+    share: bool = False
+    require_gpus: bool = False
+    fresh: bool = False
+    ignore: tuple[str, ...] = ()
+    preload: tuple[str, ...] = ()
+    no_preload: tuple[str, ...] = ()
+    durations: str = ""
+    files: dict[str, FileNeed] = {}
+    environments: dict[str, EnvironmentGroup] = {}
+
+
 class Settings(Table, frozen=True):
     home: str = ""
     pool: str = ""
@@ -61,6 +89,7 @@ class Settings(Table, frozen=True):
     stop_grace: Annotated[float, Meta(ge=0, le=86400)] = 10.0
     run: RunSettings = RunSettings()
     gpu: GpuSettings = GpuSettings()
+    test: TestSettings = TestSettings()
     jobs: dict[str, NeedSettings] = {}
     runners: dict[str, NeedSettings] = {}
     env: dict[str, str] = {}

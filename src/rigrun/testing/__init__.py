@@ -1,0 +1,1 @@
+"""`rigrun test`: discovery, warm workers and test scheduling."""
