@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -12,6 +13,12 @@ from tests.users import install_for_everyone
 
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("quick")
+
+# nohup and a shell's `&` ignore these, and every process that a test signals would inherit that.
+# A handler that does nothing has the same effect here, and is not inherited.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture
