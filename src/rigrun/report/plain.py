@@ -83,6 +83,11 @@ class PlainView:
         for key in self._lanes:
             self._end_line(key)
 
+    def finish_job(self, key: str) -> None:
+        """For a caller that shows a job's output here, but not its events."""
+        self._end_line(key)
+        del self._lanes[key]
+
     def _lane(self, key: str) -> _Lane:
         return self._lanes.setdefault(key, _Lane())
 

@@ -40,10 +40,14 @@ class JobRecord(Struct):
     ended: float | None = None
 
     def describe_gpus(self) -> str:
-        if not self.gpus:
-            return ""
-        indices = ",".join(str(gpu.index) for gpu in self.gpus)
-        return f"{'fake ' if self.gpus[0].fake else ''}GPU {indices}"
+        return describe_gpus(self.gpus)
+
+
+def describe_gpus(gpus: tuple[LeasedGpu, ...]) -> str:
+    if not gpus:
+        return ""
+    indices = ",".join(str(gpu.index) for gpu in gpus)
+    return f"{'fake ' if gpus[0].fake else ''}GPU {indices}"
 
 
 class RunRecord(Struct):
@@ -97,6 +101,8 @@ class Recorder:
             case events.ArtifactStored():
                 others = [each for each in run.artifacts if each.name != event.artifact.name]
                 run.artifacts = [*others, event.artifact]
+            case events.TestsPlanned():
+                pass
             case _ if event.key in self.jobs:
                 self._apply_to_job(self.jobs[event.key], event)
 
@@ -159,12 +165,17 @@ class Recorder:
                 if part.state in ("waiting", "running"):
                     part.state, part.reason, part.ended = "interrupted", "", self._latest
 
+    def read_stored(self) -> None:
+        """Apply all that the run's folder holds."""
+        # Asked first: a run that ends meanwhile must not look interrupted.
+        live = self.folder.is_live()
+        for event in EventReader(self.folder).read():
+            self.apply(event)
+        if not live:
+            self.note_abandoned()
+
 
 def load_record(folder: RunFolder) -> RunRecord:
-    live = folder.is_live()  # Asked first: a run that ends meanwhile must not look interrupted.
     recorder = Recorder(folder)
-    for event in EventReader(folder).read():
-        recorder.apply(event)
-    if not live:
-        recorder.note_abandoned()
+    recorder.read_stored()
     return recorder.run
