@@ -1,13 +1,8 @@
 """A run on a terminal: its jobs, their GPUs and what they wait for."""
 
-import contextlib
-import threading
 import time
 from collections.abc import Iterator, Mapping
-from typing import Self
 
-from rich.console import Console, Group
-from rich.live import Live
 from rich.text import Text
 
 from rigrun.model import events
@@ -15,6 +10,7 @@ from rigrun.model.events import Event, Output
 from rigrun.model.units import format_duration
 from rigrun.report.columns import cut_middle, pad, width
 from rigrun.report.record import JobRecord, Recorder, RunRecord
+from rigrun.report.screen import Screen, cancelling, clean, line
 from rigrun.report.words import (
     alike,
     group_name,
@@ -22,39 +18,21 @@ from rigrun.report.words import (
     state_colour,
     state_word,
     tally,
-    without_controls,
 )
 from rigrun.store.run_reading import lines_at_end
 
 _URGENCY = {"running": 0, "failure": 1, "waiting": 2}
 _MOST_LOG_LINES = 6
-_DRAW_EVERY = 0.2
 _NARROW = 60
 
 
-class _Console(Console):
-    def show_cursor(self, show: bool = True) -> bool:
-        """It is never hidden, because it would stay so after Ctrl-Z or a kill."""
-        return False
-
-
-class LiveView:
-    """Show each event after the recorder has had it. Only its own thread writes to the terminal."""
+class LiveView(Screen):
+    """Show each event after the recorder has had it."""
 
     def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
         self._recorder = recorder
         self._tails: dict[str, bytes] = {}
-        self._console = _Console(highlight=False)
-        self._over = threading.Event()
-        self._thread = threading.Thread(target=self._keep_drawing, name="view", daemon=True)
-
-    def __enter__(self) -> Self:
-        self._thread.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._over.set()
-        self._thread.join()
 
     def show(self, event: Event | Output) -> None:
         if isinstance(event, Output):
@@ -62,18 +40,8 @@ class LiveView:
         elif isinstance(event, events.StepStarted | events.JobEnded):
             self._tails.pop(event.key, None)
 
-    def _keep_drawing(self) -> None:
-        live = Live(
-            console=self._console,
-            auto_refresh=False,
-            transient=True,
-            redirect_stdout=False,
-            redirect_stderr=False,
-        )
-        with contextlib.suppress(OSError), live:  # The terminal may be closed.
-            while not self._over.wait(_DRAW_EVERY):
-                lines = draw(self._recorder.run, self._tails, *self._console.size)
-                live.update(Group(*lines), refresh=True)
+    def draw(self, columns: int, height: int) -> list[Text]:
+        return draw(self._recorder.run, self._tails, columns, height)
 
 
 def draw(run: RunRecord, tails: Mapping[str, bytes], columns: int, height: int) -> list[Text]:
@@ -87,7 +55,7 @@ def draw(run: RunRecord, tails: Mapping[str, bytes], columns: int, height: int) 
     hidden = [job for at in by_urgency[most_rows:] for job in rows[at]]
 
     took = format_duration(int(time.time() - run.started))
-    lines = [_line(f"{run.title}  run {run.id}  {took}", "bold"), _line(tally(jobs), "dim")]
+    lines = [line(f"{run.title}  run {run.id}  {took}", "bold"), line(tally(jobs), "dim")]
     spare = room - len(shown)
     for legs, row in zip(shown, _rows(shown, columns), strict=True):
         lines.append(row)
@@ -95,11 +63,11 @@ def draw(run: RunRecord, tails: Mapping[str, bytes], columns: int, height: int) 
             share = min(-(-spare // running), _MOST_LOG_LINES)
             spare, running = spare - share, running - 1
             tail = lines_at_end(tails.get(legs[0].key, b""), share)
-            lines += [_line(f"  | {line}", "dim") for line in tail]
+            lines += [line(f"  | {each}", "dim") for each in tail]
     if hidden:
-        lines.append(_line(f"and {tally(hidden)}", "dim"))
+        lines.append(line(f"and {tally(hidden)}", "dim"))
     if run.reason:
-        lines.append(_line(f"Cancelling ({run.reason}). Ctrl-C again to kill.", "yellow"))
+        lines.append(cancelling(run.reason))
     return lines
 
 
@@ -127,7 +95,7 @@ def _fold(jobs: list[JobRecord], most_rows: int) -> list[list[JobRecord]]:
 def _rows(rows: list[list[JobRecord]], columns: int) -> Iterator[Text]:
     """When it is narrow, the time goes and names shrink, so that the GPUs stay in view."""
     wide = columns >= _NARROW
-    names = [_clean(group_name(legs)) for legs in rows]
+    names = [clean(group_name(legs)) for legs in rows]
     gpus = [legs[0].describe_gpus() if len(legs) == 1 else "" for legs in rows]
     state_width = max((len(state_word(legs[0].state)) for legs in rows), default=0)
     gpus_width = max(map(len, gpus), default=0)
@@ -136,24 +104,16 @@ def _rows(rows: list[list[JobRecord]], columns: int) -> Iterator[Text]:
     for legs, name, held in zip(rows, names, gpus, strict=True):
         job = legs[0]
         doing = job.steps[-1].name if job.state == "running" and job.steps else job_details(job)
-        row = _line(state_word(job.state).ljust(state_width))
+        row = line(state_word(job.state).ljust(state_width))
         row.stylize(state_colour(job.state, job.allowed))
         row.append(f"  {pad(cut_middle(name, name_width), name_width)}  ")
         if wide:
             row.append(f"{_took(job) if len(legs) == 1 else '':6}  ")
         row.append(held.ljust(gpus_width), "magenta")
         if wide or left - name_width > 4:
-            row.append(f"  {_clean(doing)}")
+            row.append(f"  {clean(doing)}")
         yield row
 
 
 def _took(job: JobRecord) -> str:
     return format_duration(int((job.ended or time.time()) - job.started)) if job.started else ""
-
-
-def _clean(text: str) -> str:
-    return without_controls(text).replace("\n", " ").expandtabs()
-
-
-def _line(text: str, style: str = "") -> Text:
-    return Text(_clean(text), style, no_wrap=True, overflow="ellipsis")
