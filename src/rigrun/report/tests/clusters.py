@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from rigrun.model.events import LeasedGpu
 from rigrun.report.record import describe_gpus
+from rigrun.report.summary import Paint
 from rigrun.report.tests.record import FAILING, PASSING, TestRecord
 
 _FEWEST_FILES = 3
@@ -30,12 +31,13 @@ class Cluster(Struct, frozen=True):
     chance: float  # That healthy cards would look this uneven.
     files: tuple[str, ...]
 
-    def describe(self) -> Iterator[str]:
-        yield (
+    def describe(self, paint: Paint) -> Iterator[str]:
+        finding = (
             f"Failures cluster on {describe_gpus((self.gpu,))} ({self.gpu.model}, {self.gpu.uuid}):"
             f" {self.failed} of {self.ran} files failed on it,"
             f" and {self.failed_elsewhere} of {self.ran_elsewhere} elsewhere."
         )
+        yield paint(finding, "red")
         yield f"  To take it out of the pool: rigrun gpu drain {self.gpu.uuid}"
 
 

@@ -88,9 +88,7 @@ def _clusters(record: SuiteRecord, paint: Paint) -> Iterator[str]:
     cards = CardTally()
     cards.add(record.tests)
     for cluster in cards.clusters():
-        finding, *advice = cluster.describe()
-        yield paint(finding, "red")
-        yield from advice
+        yield from cluster.describe(paint)
 
 
 def _flaky(record: SuiteRecord, paint: Paint) -> Iterator[str]:

@@ -46,7 +46,11 @@ def tally(counts: Mapping[str, int]) -> str:
 
 def name_of(subject: TestRecord | events.TestEnded | FileRecord) -> str:
     name = subject.file if isinstance(subject, FileRecord) else subject.id
-    return one_line(f"{name} (in {subject.environment})" if subject.environment else name)
+    return name_in(name, subject.environment)
+
+
+def name_in(name: str, environment: str) -> str:
+    return one_line(f"{name} (in {environment})" if environment else name)
 
 
 def one_line(text: str, most: int = _WIDEST_LINE) -> str:

@@ -1,0 +1,171 @@
+"""What a project's recent test runs show together. This is `rigrun test --report`."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+
+from msgspec import Struct
+
+from rigrun.model.units import counted
+from rigrun.report.summary import Paint
+from rigrun.report.tests.clusters import CardTally, Cluster
+from rigrun.report.tests.record import FAILING, PASSING, TestRecord, load_suite
+from rigrun.report.tests.stored import UnreadableRun, tested_root
+from rigrun.report.tests.words import name_in, one_line
+from rigrun.report.words import time_taken
+from rigrun.store.run_reading import list_runs
+
+# One change of outcome is a test that broke, or one that was mended.
+_FEWEST_FLIPS = 2
+_MOST_SLOW = 10
+_MOST_FLAKY_SHOWN = 30
+_MOST_RUNS_NAMED = 5
+
+
+class FlakyTest(Struct, frozen=True):
+    id: str
+    environment: str
+    runs: int  # In which it passed or failed.
+    passed_on_retry: int
+    failed: int
+    flips: int  # Between passing and failing, from one of those runs to the next.
+    rate: float  # The share of them in which it failed at least once.
+    last_run: int  # The newest such run, and what it said there.
+    message: str
+
+
+class SlowTest(Struct, frozen=True):
+    id: str
+    environment: str
+    runs: int
+    median_seconds: float
+    longest_seconds: float
+
+
+class PassedOver(Struct, frozen=True):
+    run: int
+    reason: str
+
+
+class Trends(Struct, frozen=True):
+    root: str
+    runs: list[int]  # Newest first.
+    flaky: list[FlakyTest]  # The worst first, as are the next two.
+    clusters: list[Cluster]
+    slowest: list[SlowTest]
+    passed_over: list[PassedOver]
+    runs_of_other_roots: int
+
+
+class _History(Struct):
+    """Of one test, newest first."""
+
+    outcomes: list[str] = []
+    seconds: list[float] = []
+    last_trouble: tuple[int, str] | None = None  # A run, and the message.
+
+    def add(self, run: int, test: TestRecord) -> None:
+        self.outcomes.append(test.outcome)
+        self.seconds.append(test.seconds)
+        if not self.last_trouble and test.outcome in (*FAILING, "flaky"):
+            failure = test.retried[-1] if test.outcome == "flaky" and test.retried else test
+            self.last_trouble = (run, failure.message)
+
+
+def load_trends(home: Path, root: str, limit: int) -> Trends:
+    runs: list[int] = []
+    passed_over: list[PassedOver] = []
+    others = 0
+    cards = CardTally()
+    histories: dict[tuple[str, str], _History] = {}
+    for folder in list_runs(home):
+        if len(runs) >= limit:
+            break
+        try:
+            its_root = tested_root(folder)
+        except UnreadableRun as error:
+            passed_over.append(PassedOver(folder.id, str(error)))
+            continue
+        if its_root != root:
+            others += bool(its_root)
+            continue
+        runs.append(folder.id)
+        tests = load_suite(folder).tests
+        cards.add(tests)
+        for test in tests:
+            if test.outcome in (*FAILING, *PASSING) and not test.is_whole_file:
+                histories.setdefault((test.id, test.environment), _History()).add(folder.id, test)
+    flaky = sorted(_flaky(histories), key=lambda test: (-test.rate, test.id))
+    return Trends(root, runs, flaky, cards.clusters(), _slowest(histories), passed_over, others)
+
+
+def _flaky(histories: dict[tuple[str, str], _History]) -> Iterator[FlakyTest]:
+    for names, history in histories.items():
+        if not history.last_trouble:
+            continue
+        failed = [outcome in FAILING for outcome in history.outcomes]
+        flips = sum(one != other for one, other in pairwise(failed))
+        retried = history.outcomes.count("flaky")
+        if retried or flips >= _FEWEST_FLIPS:
+            rate = (retried + sum(failed)) / len(failed)
+            yield FlakyTest(
+                *names, len(failed), retried, sum(failed), flips, rate, *history.last_trouble
+            )
+
+
+def _slowest(histories: dict[tuple[str, str], _History]) -> list[SlowTest]:
+    tests = (
+        SlowTest(*names, len(history.seconds), median(history.seconds), max(history.seconds))
+        for names, history in histories.items()
+    )
+    return sorted(tests, key=lambda test: (-test.median_seconds, test.id))[:_MOST_SLOW]
+
+
+def describe_trends(trends: Trends, paint: Paint) -> str:
+    if trends.runs:
+        sections = [
+            [f"From the last {counted(len(trends.runs), 'test run')} of {trends.root}"],
+            list(_describe_flaky(trends.flaky, paint)),
+            [line for cluster in trends.clusters for line in cluster.describe(paint)]
+            or ["Failures do not cluster on any card."],
+            list(_describe_slowest(trends.slowest)),
+        ]
+    else:
+        sections = [[f"No test runs of {trends.root} are stored yet. Start one: rigrun test"]]
+    sections.append(list(_describe_passed_over(trends)))
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def _describe_flaky(tests: list[FlakyTest], paint: Paint) -> Iterator[str]:
+    yield paint(f"{counted(len(tests), 'flaky test')}:", "yellow") if tests else "No flaky tests."
+    for test in tests[:_MOST_FLAKY_SHOWN]:
+        facts = [
+            f"{test.passed_on_retry} passed only on a retry" if test.passed_on_retry else "",
+            f"{test.failed} failed" if test.failed else "",
+            counted(test.flips, "flip") if test.flips else "",
+        ]
+        said = ", ".join(filter(None, facts))
+        yield f"  {test.rate:4.0%}  {name_in(test.id, test.environment)}"
+        yield f"        of {counted(test.runs, 'run')}: {said}"
+        yield f"        last in run {test.last_run}: {one_line(test.message, 200)}".rstrip(": ")
+    if len(tests) > _MOST_FLAKY_SHOWN:
+        yield f"  ({len(tests) - _MOST_FLAKY_SHOWN} more with --json)"
+
+
+def _describe_slowest(tests: list[SlowTest]) -> Iterator[str]:
+    if tests:
+        yield "Slowest tests:"
+        yield f"  {'median':>6}  {'most':>6}"
+    for test in tests:
+        times = f"{time_taken(test.median_seconds):>6}  {time_taken(test.longest_seconds):>6}"
+        yield f"  {times}  {name_in(test.id, test.environment)}"
+
+
+def _describe_passed_over(trends: Trends) -> Iterator[str]:
+    for each in trends.passed_over[:_MOST_RUNS_NAMED]:
+        yield f"Passed over run {each.run}: {each.reason}"
+    if (rest := len(trends.passed_over) - _MOST_RUNS_NAMED) > 0:
+        yield f"Passed over {counted(rest, 'more run')} that cannot be read"
+    if trends.runs_of_other_roots:
+        yield f"Passed over {counted(trends.runs_of_other_roots, 'test run')} of other folders"
