@@ -1,7 +1,9 @@
 """`rigrun logs`."""
 
+import re
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,10 +13,15 @@ from rigrun.model.errors import InputError, suggest
 from rigrun.model.events import Emit, Event, Output
 from rigrun.process.pipes import write_all
 from rigrun.report.plain import PlainView
-from rigrun.report.record import Recorder, load_record
+from rigrun.report.record import JobRecord, Recorder, load_record
 from rigrun.report.replay import replay
+from rigrun.report.tests.stored import is_test_run
 from rigrun.report.words import state_word
 from rigrun.store.run_reading import find_run, list_runs
+from rigrun.store.runs import RunFolder
+
+if TYPE_CHECKING:
+    from rigrun.report.tests.plain import PlainSuiteView
 
 
 @click.command("logs")
@@ -29,27 +36,57 @@ def command(run: str, job: str | None, follow: bool, as_json: bool, config: Path
     """Print what a run's steps printed.
 
     RUN is a run's id, the last digits of it, or "last" (the default). JOB is a job's id or name, or
-    one leg of a matrix such as "test.2". With --json, each event and piece of output is one line.
+    one leg of a matrix such as "test.2"; in a test run, it may be a test file. With --json, each
+    event and piece of output is one line.
     """
     folder = find_run(list_runs(settings_here(config).home_path), run)
+    of_tests = is_test_run(folder)
+
+    def names(each: JobRecord) -> tuple[str, ...]:
+        # A test job is named after its file, which details may follow.
+        file = re.findall(r"^.*?\.py\b|^\S+", each.name) if of_tests else ()
+        return (each.key, each.job, each.name, *file)
+
     if job:
         record = load_record(folder)
-        known = [*record.needs, *(name for each in record.jobs for name in (each.key, each.name))]
+        known = [*record.needs, *(name for each in record.jobs for name in names(each))]
         if job not in known:
             raise InputError(f"run {folder.id} has no job '{job}'", suggest(job, known))
-    recorder = Recorder(folder)
+    recorder, view = _test_view(folder, verbose=bool(job)) if of_tests else _job_view(folder)
 
     def wanted(key: str) -> bool:
-        each = recorder.jobs.get(key)
-        return not job or (each is not None and job in (each.key, each.job, each.name))
+        return not job or (key in recorder.jobs and job in names(recorder.jobs[key]))
 
-    view = PlainView(recorder, lambda data: write_all(sys.stdout.fileno(), data))
     show = _json_lines() if as_json else view.show
-    replay(folder, recorder, show, wanted, follow=follow, idle=view.show_progress)
+    replay(
+        folder,
+        recorder,
+        show,
+        wanted,
+        follow=follow,
+        idle=(lambda: None) if as_json else view.show_progress,
+    )
     if not as_json:
         view.finish()
         click.echo(f"[rigrun] run {folder.id}: {state_word(recorder.run.state)}")
     return int(follow and recorder.run.state != "success")
+
+
+def _write(data: bytes) -> None:
+    write_all(sys.stdout.fileno(), data)
+
+
+def _job_view(folder: RunFolder) -> tuple[Recorder, PlainView]:
+    recorder = Recorder(folder)
+    return recorder, PlainView(recorder, _write)
+
+
+def _test_view(folder: RunFolder, *, verbose: bool) -> "tuple[Recorder, PlainSuiteView]":
+    from rigrun.report.tests.plain import PlainSuiteView
+    from rigrun.report.tests.record import SuiteRecorder
+
+    recorder = SuiteRecorder(folder)
+    return recorder, PlainSuiteView(recorder, _write, verbose=verbose, show_output=True)
 
 
 def _json_lines() -> Emit:

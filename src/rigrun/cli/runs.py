@@ -11,6 +11,7 @@ from rigrun.model.errors import InputError
 from rigrun.model.units import format_duration
 from rigrun.report.record import RunRecord, load_record
 from rigrun.report.summary import summarise
+from rigrun.report.tests.stored import is_test_run
 from rigrun.report.words import state_colour, state_word
 from rigrun.store.run_reading import find_run, list_runs
 from rigrun.store.runs import RunFolder
@@ -28,8 +29,7 @@ def command(run: str | None, limit: int, as_json: bool, config: Path | None) -> 
     """
     folders = list_runs(settings_here(config).home_path)
     if run:
-        record = load_record(find_run(folders, run))
-        print_json(record) if as_json else click.echo(summarise(record, paint))
+        _show(find_run(folders, run), as_json)
         return
     records = [_listed(folder) for folder in folders[:limit]]
     if as_json:
@@ -39,6 +39,18 @@ def command(run: str | None, limit: int, as_json: bool, config: Path | None) -> 
         click.echo(table([heading, *map(_row, records)]))
     else:
         click.echo("No runs yet. Start one: rigrun run FILE")
+
+
+def _show(folder: RunFolder, as_json: bool) -> None:
+    if is_test_run(folder):
+        from rigrun.report.tests import summary
+        from rigrun.report.tests.record import load_suite
+
+        suite = load_suite(folder)
+        print_json(suite) if as_json else click.echo(summary.summarise(suite, paint))
+    else:
+        record = load_record(folder)
+        print_json(record) if as_json else click.echo(summarise(record, paint))
 
 
 def _listed(folder: RunFolder) -> RunRecord:
