@@ -63,7 +63,12 @@ class EnvironmentGroup(Table, frozen=True):
     files: Annotated[tuple[str, ...], Meta(min_length=1)]
     python: str = ""
     requirements: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
     wheel: str = ""
+    extras: tuple[str, ...] = ()
+    wheel_ignore: tuple[str, ...] = ()
+    build_isolation: bool = True
+    build_env: dict[str, str] = {}
 
 
 class TestSettings(Table, frozen=True):

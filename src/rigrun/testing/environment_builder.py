@@ -1,0 +1,130 @@
+"""Runs the slow steps of one group: under a keeper, into a log, and until it is cancelled."""
+
+import os
+import re
+import select
+import signal
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from rigrun.model.errors import RigrunError
+from rigrun.model.units import format_duration
+from rigrun.model.work import Cancel
+from rigrun.process.keeper import Keeper
+from rigrun.testing.environment_cache import building
+from rigrun.workspace.python.cache import draft_folder
+
+# A cancelled build is thrown away, so it has little to clean up.
+_LONGEST_GRACE = 2.0
+_LOCK_RETRY = 0.05
+_TAIL_LINES = 25
+_TAIL_BYTES = 8192
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+class Workbench:
+    """A scratch folder and a process tree. Neither outlives the step, or rigrun."""
+
+    def __init__(self, folder: Path, log: Path, keeper: Keeper, cancel: Cancel) -> None:
+        self.folder = folder
+        self._log = log
+        self._keeper = keeper
+        self._cancel = cancel
+
+    def stop_if_cancelled(self) -> None:
+        _stop_if_cancelled(self._cancel)
+
+    def run(
+        self, argv: Sequence[str | Path], cwd: Path, env: Mapping[str, str], failure: str, hint: str
+    ) -> None:
+        """Run a command. If it fails, raise `failure` with the end of its output."""
+        self.stop_if_cancelled()
+        keeper = self._keeper
+        with open(os.devnull, "rb") as nothing, self._log.open("ab") as log:
+            start = log.tell()
+            descriptors = {0: nothing.fileno(), 1: log.fileno(), 2: log.fileno()}
+            command = keeper.start([str(word) for word in argv], cwd, env, descriptors)
+        asked = False
+        while keeper.stopping or not (command.exit or keeper.survivors):
+            ready = _readable(keeper.fileno(), self._cancel.fileno())
+            if keeper.fileno() in ready:
+                keeper.receive()
+            if self._cancel.fileno() in ready:
+                self._cancel.acknowledge()
+                if not asked:
+                    keeper.stop(signal.SIGTERM)
+                    asked = True
+                if self._cancel.forced:
+                    keeper.hurry()
+        self.stop_if_cancelled()
+        if not command.exit or command.exit.code:
+            raise RigrunError(f"{failure} ({command.exit}){self._tail(start)}", hint)
+
+    def _tail(self, start: int) -> str:
+        with self._log.open("rb") as log:
+            log.seek(max(start, log.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            text = _COLOURS.sub("", log.read().decode(errors="replace"))
+        lines = [line.rstrip() for line in text.splitlines() if line.strip()][-_TAIL_LINES:]
+        return "".join(f"\n    {line}" for line in lines) + f"\n  All the output is in {self._log}"
+
+
+class Builder:
+    def __init__(self, name: str, grace: float, cancel: Cancel, say: Callable[[str], None]) -> None:
+        self.has_built = False
+        self._name = name
+        self._grace = min(grace, _LONGEST_GRACE)
+        self._cancel = cancel
+        self._say = say
+        self._began: float | None = None
+
+    def stop_if_cancelled(self) -> None:
+        _stop_if_cancelled(self._cancel)
+
+    @contextmanager
+    def turn(self, entry: Path, what: str) -> Iterator[None]:
+        """Wait until nobody else builds in an entry. They may have made what was wanted."""
+        announced = False
+
+        def wait() -> None:
+            nonlocal announced
+            if not announced:
+                self._announce(f"waiting for another build of {what}")
+                announced = True
+            _readable(self._cancel.fileno(), seconds=_LOCK_RETRY)
+            self.stop_if_cancelled()
+
+        with building(entry, wait):
+            yield
+
+    @contextmanager
+    def step(self, entry: Path, doing: str) -> Iterator[Workbench]:
+        """Call it during a `turn`, and publish the result before it ends."""
+        self._announce(doing)
+        self.has_built = True
+        log = entry / "log"
+        log.unlink(missing_ok=True)
+        with draft_folder(log) as folder, Keeper(self._grace) as keeper:
+            keeper.own(folder)
+            yield Workbench(folder, log, keeper, self._cancel)
+
+    def finish(self) -> None:
+        if self._began is not None:
+            self._announce(f"ready after {format_duration(time.monotonic() - self._began)}")
+
+    def _announce(self, text: str) -> None:
+        self._began = self._began or time.monotonic()
+        self._say(f"Environment {self._name}: {text}")
+
+
+def _stop_if_cancelled(cancel: Cancel) -> None:
+    if cancel.reason:
+        raise RigrunError(f"cancelled before it was ready: {cancel.reason}")
+
+
+def _readable(*descriptors: int, seconds: float | None = None) -> set[int]:
+    poller = select.poll()
+    for descriptor in descriptors:
+        poller.register(descriptor, select.POLLIN)
+    return {ready for ready, _ in poller.poll(None if seconds is None else seconds * 1000)}
