@@ -212,7 +212,17 @@ SLOW_EXIT = """
 
 
 @pytest.mark.parametrize(
-    "form", [["worker.py", "0.5"], ["--no-python", "sh", "-c", "python worker.py 0.5; exit $?"]]
+    "form",
+    [
+        ["worker.py", "0.5"],
+        ["--no-python", "sh", "-c", "python worker.py 0.5; exit $?"],
+        [
+            "--no-python",
+            "sh",
+            "-c",
+            "python worker.py 0; code=$?; [ $code = 1 ] || sleep 0.1; exit $code",
+        ],
+    ],
 )
 def test_an_exit_counts_from_before_its_handlers_also_below_a_wrapper(project, form):
     worker(project, SLOW_EXIT.replace("gloo", "plain"))

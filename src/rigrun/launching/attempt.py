@@ -13,7 +13,7 @@ from rigrun.launching.console import Console
 from rigrun.launching.hangs import RankStacks, explain_hang
 from rigrun.launching.orders import Orders
 from rigrun.launching.outcome import LaunchResult, explain_failure
-from rigrun.launching.ranks import Rank
+from rigrun.launching.ranks import WRAPPER_PATIENCE, Rank
 from rigrun.model.units import format_duration
 from rigrun.process.keeper import Keeper
 from rigrun.process.pipes import Pipes
@@ -124,7 +124,7 @@ class Attempt:
                 if any(rank.complaint == "late" for rank in failed):
                     return self._stacks(gave_up=failed)
                 # A peer that died without a word has closed its sockets, but may be slow to go.
-            self._pump(deadline)
+            self._pump(min(deadline, time.monotonic() + WRAPPER_PATIENCE))
             self._pipes.drain()
         return ""
 

@@ -20,6 +20,7 @@ from rigrun.store.run_reading import lines_at_end
 
 _TAIL_BYTES = 1 << 14
 _TAIL_LINES = 20
+WRAPPER_PATIENCE = 0.3  # For a wrapper script to pass on the exit of its Python.
 
 
 class Rank:
@@ -34,6 +35,7 @@ class Rank:
         self._record = record
         self._tail = b""
         self._last_stream = 0
+        self._missed_at: dict[int, float] = {}  # When a Python was first found gone, by pid.
 
     def start(
         self, keeper: Keeper, pipes: Pipes, argv: Sequence[str], env: Mapping[str, str]
@@ -100,8 +102,11 @@ class Rank:
     @property
     def notes(self) -> Mapping[str, float]:
         """What its Python said of its end, unless a wrapper script has carried on without it."""
-        current = not self.is_running or procfs.find(self.channel.python)
-        return self.channel.notes if current else {}
+        python, now = self.channel.python, time.monotonic()
+        if not self.is_running or procfs.find(python):
+            return self.channel.notes
+        is_recent = now - self._missed_at.setdefault(python, now) < WRAPPER_PATIENCE
+        return self.channel.notes if is_recent else {}
 
     @property
     def ending_since(self) -> float:
