@@ -29,9 +29,11 @@ lint: $(READY)
 
 # Compiled first, as an installed rigrun and its peers are.
 bench: $(READY)
+	$(INSTALL) ".[dev,dev-bench]"
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/pool.py
 	$(BIN)/python benchmarks/launch.py
+	$(BIN)/python benchmarks/suite.py
 
 # The demo does without the test suite's large downloads.
 .venv/.demo: pyproject.toml constraints.txt

@@ -10,6 +10,12 @@ __all__ = [
     "WaitTimeout",
     "launch",
     "lease",
+    "skip_unless_1n1d",
+    "skip_unless_1n2d",
+    "skip_unless_1n4d",
+    "skip_unless_2n1d",
+    "skip_unless_2n2d",
+    "skip_unless_2n4d",
 ]
 
 # Every keeper imports this package, so it loads nothing, not even typing, until it is asked to.
@@ -17,6 +23,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rigrun.gpus.api import Lease, lease
     from rigrun.gpus.waiting import WaitTimeout
+    from rigrun.guest.testing.topologies import (
+        skip_unless_1n1d,
+        skip_unless_1n2d,
+        skip_unless_1n4d,
+        skip_unless_2n1d,
+        skip_unless_2n2d,
+        skip_unless_2n4d,
+    )
     from rigrun.launching.api import LaunchFailed, launch
     from rigrun.launching.outcome import LaunchResult, RankResult
     from rigrun.model.errors import RigrunError as Error
@@ -30,6 +44,7 @@ else:
         "Lease": ("rigrun.gpus.api", "Lease"),
         "WaitTimeout": ("rigrun.gpus.waiting", "WaitTimeout"),
         "lease": ("rigrun.gpus.api", "lease"),
+        **{name: ("rigrun.guest.testing.topologies", name) for name in __all__ if "skip" in name},
     }
 
     def __getattr__(name: str) -> object:

@@ -11,6 +11,7 @@ from msgspec import structs
 from rigrun.cli.attending import Attendant
 from rigrun.cli.options import config_option, json_option
 from rigrun.cli.printing import SECRETS
+from rigrun.cli.run_showing import attend
 from rigrun.cli.signals import allow_many_files
 from rigrun.cli.workflow_files import idle_job_settings, load_plans, root_of, with_jobs
 from rigrun.engine.local import LocalExecutor
@@ -105,7 +106,7 @@ def command(
     for run, executor in runs:
         run.check(executor)
     allow_many_files()
-    return Attendant(plain=plain, as_json=as_json).attend(runs)
+    return attend(Attendant(plain=plain, as_json=as_json), runs)
 
 
 def _snapshot(root: Path, settings: Settings) -> Source:

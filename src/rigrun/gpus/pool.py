@@ -133,7 +133,8 @@ class Pool:
         """Capacity by UUID, for the cards that could ever meet a need."""
         share = self.outer.need.memory if self.outer else None
         capacities = {gpu.uuid: share or gpu.memory for gpu in needs.suitable(need, self.visible)}
-        return {uuid: size for uuid, size in capacities.items() if size >= (need.memory or 0)}
+        least = max(need.memory or 0, need.card_memory)
+        return {uuid: size for uuid, size in capacities.items() if size >= least}
 
     def refusal(self, need: Need) -> str:
         """Why a need can never be met, or "" if it can."""

@@ -65,7 +65,7 @@ class Keeper:
         for number in (*spawn.KEEPER_OUTLASTS, signal.SIGCHLD):
             signal.signal(number, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        spawn.take_keeper_name()
+        spawn.take_name(spawn.KEEPER_NAME)
         spawn.adopt_orphans()
         markers.apply(marker, for_good=True)
 
@@ -141,7 +141,7 @@ class Keeper:
             # Earlier commands may have left background processes, which must outlive a stop of
             # this one. Only a subreaper of its own can tell its orphans from theirs.
             self.apart = role == "step" and self.reap()
-            self.command = self.spawn_apart(arguments) if self.apart else spawn.spawn(*arguments)
+            self.command = self.spawn_apart(arguments) if self.apart else self.spawn(arguments)
         except OSError as error:
             self.tell("failed", serial, error.errno)
         else:
@@ -150,6 +150,9 @@ class Keeper:
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
+
+    def spawn(self, arguments: tuple[Any, ...]) -> int:
+        return spawn.spawn(*arguments)
 
     def spawn_apart(self, arguments: tuple[Any, ...]) -> int:
         answer, reply = os.pipe()

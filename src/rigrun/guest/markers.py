@@ -18,9 +18,9 @@ _OUTERMOST = 1 << 62
 _NESTED = 1 << 61
 
 
-def new() -> int:
+def new(*, nested: bool = False) -> int:
     # A nested mark goes in the soft limit, so it has to be smaller than any outer one.
-    nested = resource.getrlimit(_RLIMIT_LOCKS)[1] != resource.RLIM_INFINITY
+    nested = nested or resource.getrlimit(_RLIMIT_LOCKS)[1] != resource.RLIM_INFINITY
     return (_NESTED if nested else _OUTERMOST) + int.from_bytes(os.urandom(7), "big")
 
 

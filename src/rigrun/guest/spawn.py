@@ -26,9 +26,9 @@ _PR_SET_CHILD_SUBREAPER = 36
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
-def take_keeper_name() -> None:
-    """Show as a keeper in `ps`, which also keeps a step's `killall python` off us."""
-    ctypes.CDLL(None).prctl(_PR_SET_NAME, KEEPER_NAME.encode(), 0, 0, 0)
+def take_name(name: str) -> None:
+    """What `ps` shows. A keeper's own name also keeps a step's `killall python` off it."""
+    ctypes.CDLL(None).prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
 
 
 def adopt_orphans() -> None:

@@ -103,7 +103,7 @@ def _describe(ranks: Sequence[RankStacks]) -> Iterator[str]:
         yield f"{names}: {'ended with ' * bool(first.ended)}{first.position}"
     else:
         yield f"{names} (most recent call last):"
-        yield from _frames(first.position, "  ", _MOST_FRAMES)
+        yield from describe_frames(first.position, "  ")
     others: dict[tuple[str, tuple[Frame, ...]], list[int]] = {}
     for rank in ranks:
         for process in rank.processes:
@@ -116,10 +116,12 @@ def _describe(ranks: Sequence[RankStacks]) -> Iterator[str]:
     for (kind, frames), owners in others.items():
         times = f" ({len(owners)} of them)" if len(owners) > len(set(owners)) else ""
         yield f"  {kind}{times}, in {name_ranks(sorted(set(owners)))}{':' * bool(frames)}"
-        yield from _frames(frames, "    ", 3)
+        yield from describe_frames(frames, "    ", 3)
 
 
-def _frames(frames: Sequence[Frame], indent: str, most: int) -> Iterator[str]:
+def describe_frames(
+    frames: Sequence[Frame], indent: str, most: int = _MOST_FRAMES
+) -> Iterator[str]:
     if len(frames) > most:
         yield f"{indent}... {len(frames) - most} outer frames"
     for frame in reversed(frames[:most]):

@@ -92,6 +92,15 @@ def find_files(
     return found
 
 
+def matches(pattern: str, path: Path, base: Path) -> bool:
+    """Whether one pattern matches a file, or a folder above it. The file need not exist."""
+    parsed, names = _pattern(pattern, base), path.parts[1:]
+    progress = parsed.start()
+    for depth, name in enumerate(names, 1):
+        progress = parsed.advance(progress, name, depth < len(names))
+    return parsed.is_complete(progress)
+
+
 def search_roots(patterns: Sequence[str], base: Path) -> list[Path]:
     """The literal prefix of each pattern that includes, less those that lie below another."""
     return _roots(_parse(patterns, base))

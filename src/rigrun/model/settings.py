@@ -1,5 +1,6 @@
 """Settings: what there is, and which source wins."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -25,6 +26,8 @@ POWERS = (
     "run.min-free-disk",
     "run.server-url",
 )
+
+_OWN_TABLE = re.compile(rb"(?m)^[\s\[]*(tool\s*\.\s*)?rigrun\s*[.\]=]")
 
 Key: TypeAlias = tuple[str, ...]
 
@@ -124,6 +127,19 @@ def load_settings(
     for layer in (*layers, _anchor_paths(given, Path())):
         _merge(merged, layer)
     return _convert(merged)
+
+
+def find_settings_folder(start: Path) -> Path | None:
+    """The nearest folder at or above `start`, within its repository, that has settings."""
+    for folder in (start, *start.parents):
+        with contextlib.suppress(OSError):
+            if (folder / "rigrun.toml").is_file() or _OWN_TABLE.search(
+                (folder / "pyproject.toml").read_bytes()
+            ):
+                return folder
+        if os.path.exists(folder / ".git"):
+            break
+    return None
 
 
 def _read(path: Path, *, trusted: bool) -> dict[str, Any]:

@@ -18,6 +18,7 @@ class Need(Struct, frozen=True, omit_defaults=True):
     memory: int | None = None  # Bytes on each card. Only a need that gives it shares cards.
     model: str = ""
     capability: str = ""
+    card_memory: int = 0  # Only cards that have this many bytes. They are not shared for it.
 
 
 class JobSpec(Struct, frozen=True):

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Protocol, Self
 
 from msgspec import Struct
 
@@ -50,10 +50,20 @@ class Leftovers(Struct, frozen=True):
     survivors: tuple[str, ...] = ()  # Could not be ended.
 
 
+class Origin(Protocol):
+    """A process, itself under a keeper, that forks keepers."""
+
+    @property
+    def cgroup(self) -> str: ...
+
+    def fork_keeper(self, channel: int, marker: int, cgroup: str, grace: float) -> int:
+        """Returns the pid."""
+
+
 class Keeper:
     """One process tree. Use it from one thread."""
 
-    def __init__(self, grace: float) -> None:
+    def __init__(self, grace: float, origin: Origin | None = None) -> None:
         self.grace = grace
         self.commands: list[Command] = []
         self.stopping = False
@@ -61,25 +71,31 @@ class Keeper:
         self.leftovers: Leftovers | None = None  # Set once the tree has ended.
         self.stopped: tuple[str, ...] = ()  # What the last stop found running.
         self.survivors: tuple[str, ...] = ()  # What it could not end.
-        marker = markers.new()
-        cgroup = _cgroup_for(marker)
+        self._process: subprocess.Popen[bytes] | None = None
+        marker = markers.new(nested=bool(origin))
+        above = origin.cgroup if origin else cgroup_parent()
+        cgroup = f"{above}/{cgroup_name(marker)}" if above else ""
         self._socket, theirs = socket.socketpair()
         with theirs:
-            source = str(Path(__file__).parents[2])
-            arguments = [source, str(theirs.fileno()), str(marker), cgroup, str(grace)]
-            # In its own process group, so that a SIGKILL of ours spares it. In our session, so
-            # that a command can have our terminal.
-            self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _BOOT + "main(*sys.argv[1:])", *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                process_group=0,
-            )
+            start = origin.fork_keeper if origin else self._start_keeper
+            pid = start(theirs.fileno(), marker, cgroup, grace)
         # The move takes the kernel a few milliseconds, which the keeper spends starting up.
-        if cgroup and not _enter(self._process.pid, cgroup):
+        if cgroup and not _enter(pid, cgroup):
             cgroup = ""
-        self.tree = tree_under(self._process.pid, marker, cgroup)
+        self.tree = tree_under(pid, marker, cgroup)
+
+    def _start_keeper(self, channel: int, marker: int, cgroup: str, grace: float) -> int:
+        arguments = [str(Path(__file__).parents[2]), str(channel), str(marker), cgroup, str(grace)]
+        # In its own process group, so that a SIGKILL of ours spares it. In our session, so that a
+        # command can have our terminal.
+        self._process = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _BOOT + "main(*sys.argv[1:])", *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[channel],
+            process_group=0,
+        )
+        return self._process.pid
 
     def __enter__(self) -> Self:
         return self
@@ -206,7 +222,8 @@ class Keeper:
         while self.leftovers is None:
             self.receive()
         self._socket.close()
-        if not self.leftovers.survivors:
+        # A forked keeper is slow to exit. Its origin reaps it, and its cgroup goes with that one's.
+        if self._process and not self.leftovers.survivors:
             self._process.wait()
             if self.tree.cgroup:
                 cgroups.remove(self.tree.cgroup)
@@ -219,10 +236,11 @@ class Keeper:
                 wire.send(self._socket, request, descriptors)
 
     def _take_over(self) -> None:
-        self._process.wait()
+        if self._process:
+            self._process.wait()
         survivors = tuple(str(process) for process in self.tree.kill(procfs.KILL_PATIENCE))
         self.stopping, self.leftovers = False, Leftovers(survivors=survivors)
-        trouble = f"its keeper (pid {self._process.pid}) was killed, so its processes were ended"
+        trouble = f"its keeper (pid {self.tree.keeper}) was killed, so its processes were ended"
         for command in self.commands:
             command.exit = command.exit or Exit(128 + signal.SIGKILL, trouble=trouble)
 
@@ -237,11 +255,6 @@ def _start_failure(program: str, number: int) -> Exit:
 def cgroup_parent() -> str:
     """Where trees get their cgroups, or "" if they get none."""
     return "" if os.environ.get("RIGRUN_CGROUP") == "off" else cgroups.current()
-
-
-def _cgroup_for(marker: int) -> str:
-    parent = cgroup_parent()
-    return f"{parent}/{cgroup_name(marker)}" if parent else ""
 
 
 def _enter(pid: int, cgroup: str) -> bool:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _JAX_CLUSTERS = "jax._src.clusters."
 
 
-def _listen_for_the_launcher() -> None:
+def listen_for_the_launcher() -> None:
     import faulthandler
 
     every_thread, main_thread, path = os.environ["RIGRUN_STACKS"].split(":", 2)
@@ -85,6 +85,10 @@ class _JaxWatcher:
         type("RigrunCluster", (base,), dict(members, name="rigrun"))
 
 
+def watch_for_jax() -> None:
+    sys.meta_path.insert(0, _JaxWatcher())
+
+
 def _step_aside() -> None:
     here = os.path.dirname(__file__)
     sys.path[:] = [folder for folder in sys.path if folder != here]
@@ -98,9 +102,11 @@ def _step_aside() -> None:
         sys.modules.setdefault("sitecustomize", ours)  # The import that runs us expects an entry.
 
 
-try:
-    sys.meta_path.insert(0, _JaxWatcher())
-    _listen_for_the_launcher()
-except (KeyError, OSError, RuntimeError, ValueError):
-    pass  # The launcher is gone, or this process has become another user.
-_step_aside()
+# A forked test session imports this file under another name, and calls what it needs.
+if __name__ == "sitecustomize":
+    try:
+        watch_for_jax()
+        listen_for_the_launcher()
+    except (KeyError, OSError, RuntimeError, ValueError):
+        pass  # The launcher is gone, or this process has become another user.
+    _step_aside()

@@ -74,6 +74,7 @@ class _History(Struct):
 
 
 def load_trends(home: Path, root: str, limit: int) -> Trends:
+    """Of the runs whose own root is `root`, or a folder above it."""
     runs: list[int] = []
     passed_over: list[PassedOver] = []
     others = 0
@@ -87,7 +88,7 @@ def load_trends(home: Path, root: str, limit: int) -> Trends:
         except UnreadableRun as error:
             passed_over.append(PassedOver(folder.id, str(error)))
             continue
-        if its_root != root:
+        if not its_root or not Path(root).is_relative_to(its_root):
             others += bool(its_root)
             continue
         runs.append(folder.id)

@@ -1,0 +1,147 @@
+"""`rigrun test` beside a process for each file, xdist and torchrun; its packing; its growth.
+
+Name some of imports, ranks, packing and growth to run only those.
+"""
+
+import contextlib
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+BIN = Path(sys.executable).parent
+ROUNDS = 3
+MODEL_TESTS = """
+import torch
+import transformers
+from transformers import GPT2LMHeadModel
+
+def test_product():
+    assert (torch.eye(8) @ torch.ones(8, 8)).sum() == 64
+
+def test_backward():
+    x = torch.ones(3, requires_grad=True)
+    (2 * x).sum().backward()
+    assert x.grad.tolist() == [2, 2, 2]
+
+def test_model():
+    config = transformers.GPT2Config(n_layer=1, n_head=2, n_embd=16, vocab_size=32)
+    assert GPT2LMHeadModel(config)(torch.tensor([[1, 2]])).logits.shape == (1, 2, 32)
+"""
+RANK_TESTS = """
+import pytest
+import torch
+import torch.distributed as dist
+
+@pytest.mark.distributed(2)
+@pytest.mark.parametrize("number", range(20))
+def test_sum(number):
+    dist.init_process_group("gloo")
+    value = torch.tensor([number + dist.get_rank()])
+    dist.all_reduce(value)
+    dist.destroy_process_group()
+    assert value.item() == 2 * number + 1
+"""
+
+
+@contextlib.contextmanager
+def suite(files, gpus=0):
+    """Gives a function that runs a shell command in a new project, with a new rigrun home."""
+    with tempfile.TemporaryDirectory() as folder:
+        for number, text in enumerate(files):
+            Path(folder, f"test_{number}.py").write_text(text)
+        env = os.environ | {
+            "PATH": f"{BIN}:{os.environ['PATH']}",
+            "OMP_NUM_THREADS": "1",
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+            "RIGRUN_HOME": f"{folder}/.home",
+            "RIGRUN_POOL": f"{folder}/.pool",
+            "RIGRUN_FAKE_GPUS": str(gpus),
+        }
+
+        def run(command):
+            began = time.monotonic()
+            done = subprocess.run(command, shell=True, cwd=folder, env=env, capture_output=True)
+            assert done.returncode == 0, done.stdout.decode() + done.stderr.decode()
+            return time.monotonic() - began, done.stdout
+
+        yield run
+
+
+def first_run(files, command, gpus=0):
+    with suite(files, gpus) as run:
+        return run(command)[0]
+
+
+def imports():
+    files = [MODEL_TESTS] * 24
+    commands = ["rigrun test -j 2", "pytest -q -p xdist -n 2"]
+    rounds = [[first_run(files, each, gpus=2) for each in commands] for _ in range(2 * ROUNDS - 1)]
+    ours, xdist = map(statistics.median, zip(*rounds, strict=True))
+    apart = first_run(files, "ls test_*.py | xargs -P 2 -n 1 pytest -q")
+    print(
+        f"24 files on torch and transformers: rigrun {ours:.1f} s,"
+        f" a process each {apart:.1f} s (ratio {apart / ours:.1f}),"
+        f" xdist {xdist:.1f} s (ratio {xdist / ours:.2f})"
+    )
+
+
+def ranks():
+    ours = statistics.median(first_run([RANK_TESTS], "rigrun test", 2) for _ in range(ROUNDS))
+    one = 'torchrun --standalone --nproc-per-node 2 -m pytest -q "test_0.py::test_sum[$n]"'
+    theirs = first_run([RANK_TESTS], f"for n in $(seq 0 19); do {one} || exit; done")
+    print(
+        f"20 two-rank tests: rigrun {ours:.1f} s,"
+        f" a torchrun each {theirs:.1f} s (ratio {theirs / ours:.1f})"
+    )
+
+
+def packing():
+    chance = random.Random(1)
+    lengths = [
+        round(chance.choice([1, 1, 2, 5, 15]) * chance.uniform(0.5, 1.5), 2) for _ in range(100)
+    ]
+    files = [f"import time\ndef test_sleep():\n    time.sleep({each:5})\n" for each in lengths]
+    best = max(sum(lengths) / 8, *lengths)
+    start_up = first_run(["def test_nothing():\n    pass\n"], "rigrun test", 8)
+    with suite(files, gpus=8) as run:
+        first, second = (run("rigrun test")[0] - start_up for _ in range(2))
+    print(
+        f"100 sleeping files on 8 GPUs: the best possible is {best:.1f} s;"
+        f" rigrun {second / best - 1:+.1%} with history, {first / best - 1:+.1%} without"
+        f" (less {start_up:.1f} s of start-up)"
+    )
+
+
+def growth():
+    def numbered(count):
+        return (
+            f"import pytest\n@pytest.mark.parametrize('n', range({count}))\ndef test_n(n): pass\n"
+        )
+
+    # The peak is of rigrun's own process, which is the one that sees every test.
+    measured = (
+        "python -c 'import os, resource, sys; from rigrun.cli import main; leave = os._exit;"
+        " os._exit = lambda code: (print(resource.getrusage(0).ru_maxrss, flush=True), leave(code));"
+        " main.main()' test --json --junit-xml junit.xml"
+    )
+    for total in (5_000, 50_000):
+        with suite([numbered(100)] * (total // 100)) as run:
+            (ours, printed), (theirs, _) = run(measured), run("pytest -q")
+        record, peak = printed.splitlines()
+        assert json.loads(record)["counts"]["passed"] == total
+        print(
+            f"{total} tests in files of 100: rigrun {ours:.1f} s and {int(peak) / 1024:.0f} MiB,"
+            f" pytest {theirs:.1f} s (ratio {theirs / ours:.2f})"
+        )
+
+
+if __name__ == "__main__":
+    every = {each.__name__: each for each in (imports, ranks, packing, growth)}
+    for name in sys.argv[1:] or every:
+        every[name]()

@@ -1,0 +1,71 @@
+"""Runs workflow files one after another, and shows each."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from rigrun.cli.attending import Attendant, recording
+from rigrun.cli.printing import SECRETS, paint, print_json
+from rigrun.engine.runs import Run
+from rigrun.model.events import Emit
+from rigrun.model.units import counted
+from rigrun.model.work import Executor, JobResult, JobSpec
+from rigrun.report.backlog import Backlog
+from rigrun.report.plain import PlainView
+from rigrun.report.record import Recorder, RunRecord
+from rigrun.report.summary import summarise
+from rigrun.report.words import state_colour, state_word
+from rigrun.store.runs import RunFolder
+
+
+def attend(attendant: Attendant, runs: Sequence[tuple[Run, Executor[JobSpec, JobResult]]]) -> int:
+    """Returns the exit code."""
+    states: list[str] = []
+    for run, executor in runs:
+        states.append("not-run" if attendant.cancel.reason else _go(attendant, run, executor).state)
+    if len(runs) > 1:
+        attendant.say(SECRETS.text(_overall([run.plan.file for run, _ in runs], states)))
+    return attendant.exit_code(passed=set(states) == {"success"})
+
+
+def _go(attendant: Attendant, run: Run, executor: Executor[JobSpec, JobResult]) -> RunRecord:
+    recorders: list[Recorder] = []
+
+    def show(folder: RunFolder) -> Emit:
+        recorders.append(Recorder(folder))
+        return stack.enter_context(_view(attendant, recorders[0]))
+
+    with contextlib.ExitStack() as stack, attendant.working():
+        run.go(executor, attendant.cancel, show)
+    record = recorders[0].run
+    attendant.say(summarise(record, paint))
+    if attendant.as_json:
+        print_json(record)
+    return record
+
+
+@contextlib.contextmanager
+def _view(attendant: Attendant, recorder: Recorder) -> Iterator[Emit]:
+    if attendant.is_live:
+        from rigrun.report.live import LiveView
+
+        with LiveView(recorder) as live:
+            yield recording(recorder, live.show)
+    else:
+        plain = PlainView(recorder, attendant.write)
+        show = recording(recorder, plain.show)
+        with Backlog(recorder.folder, show, plain.show_progress) as backlog:
+            yield backlog.add
+
+
+def _overall(files: Sequence[str], states: Sequence[str]) -> str:
+    words = [state_word(state) for state in states]
+    lines = [
+        f"{paint(word.ljust(max(map(len, words))), state_colour(state))}  {file}"
+        for file, state, word in zip(files, states, words, strict=True)
+    ]
+    stopped = not {"cancelled", "not-run"}.isdisjoint(states)
+    worst = "failure" if "failure" in states else "cancelled" if stopped else "success"
+    passed = f"{states.count('success')} of {counted(len(files), 'file')} passed"
+    return "\n".join(
+        [*lines, paint(f"Overall: {state_word(worst)} ({passed})", state_colour(worst))]
+    )

@@ -1,0 +1,74 @@
+"""Turns pytest's reports into the values of rigrun's `Result`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+_MOST_TEXT = 1 << 16
+_MOST_OUTPUT = 1 << 15
+
+
+def _ends_of(text: str, most: int) -> str:
+    if len(text) <= most:
+        return text
+    left_out = f"\n... {len(text) - most} characters left out ...\n"
+    return text[: most // 4] + left_out + text[-(most * 3 // 4) :]
+
+
+def _failure(reports: Sequence[Any], file: str) -> dict[str, Any]:
+    texts = [
+        (f"In {report.head_line}:\n" if hasattr(report, "context") else "")
+        + ("In teardown:\n" if report.when == "teardown" else "")
+        + report.longreprtext
+        for report in reports
+    ]
+    crash = getattr(reports[0].longrepr, "reprcrash", None)
+    errors = re.findall(r"(?m)^E +(\S.*)", reports[0].longreprtext)
+    # The last of a collection error's lines is the exception. The first may be a line of source.
+    message = crash.message if crash else errors[-1 if reports[0].when == "collect" else 0 :][:1]
+    message = message if crash else "".join(message) or reports[0].longreprtext.strip()
+    lines = re.findall(rf"(?m)^(?:\S*/)?{re.escape(file.rpartition('/')[2])}:(\d+):", texts[0])
+    return {
+        "message": f"{message}".partition("\n")[0][:500],
+        "text": _ends_of("\n\n".join(texts), _MOST_TEXT),
+        "line": int(lines[-1]) if lines else None,
+    }
+
+
+def _skip_reason(report: Any) -> str:
+    reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr
+    return f"{reason or ''}".removeprefix("Skipped: ").partition("\n")[0][:500]
+
+
+def result_of(reports: Sequence[Any], file: str) -> dict[str, Any]:
+    """Of one test's reports, or of one collector's."""
+    reruns = [at for at, report in enumerate(reports) if report.outcome == "rerun"]
+    last_try = reports[reruns[-1] + 1 :] if reruns else reports
+    whole = [report for report in last_try if not hasattr(report, "context")]  # Not subtests.
+    failed = [report for report in last_try if report.failed]
+    expected = [report for report in whole if hasattr(report, "wasxfail")]
+    skipped = [report for report in whole if report.skipped]
+    result: dict[str, Any]
+    if failed:
+        in_call = any(report.when == "call" for report in failed)
+        result = {"outcome": "failed" if in_call else "error", **_failure(failed, file)}
+    elif expected:
+        outcome = "xfailed" if expected[0].skipped else "xpassed"
+        result = {"outcome": outcome, "message": f"{expected[0].wasxfail}"[:500]}
+    elif skipped:
+        result = {"outcome": "skipped", "message": _skip_reason(skipped[0])}
+    elif not any(report.when == "call" for report in whole):
+        result = {"outcome": "error", "message": "pytest gave no report that it ran"}
+    elif reruns:
+        result = {"outcome": "flaky", **_failure([reports[reruns[0]]], file)}
+    else:
+        result = {"outcome": "passed"}
+    if reports and result["outcome"] != "passed":
+        sections = (f"--- {title} ---\n{text.rstrip()}\n" for title, text in reports[-1].sections)
+        result["output"] = _ends_of("".join(sections), _MOST_OUTPUT)
+    result["seconds"] = float(sum(getattr(report, "duration", 0) for report in whole))
+    if properties := reports and getattr(reports[-1], "user_properties", ()):
+        result["properties"] = [(f"{name}", f"{value}") for name, value in properties]
+    return result

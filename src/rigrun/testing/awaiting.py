@@ -1,0 +1,101 @@
+"""Waits for one test to end, on one process or on all its ranks."""
+
+import time
+from collections.abc import Callable
+
+from msgspec import structs
+
+from rigrun.testing import verdicts
+from rigrun.testing.crew import Crew, Trouble
+from rigrun.testing.postmortem import describe_stacks, explain_death, explain_trouble
+from rigrun.testing.units import FAILING, Result
+from rigrun.testing.worker import Worker
+
+# A rank that is done then leaves, so that a peer which still waits for it fails and does not hang.
+_LINGER = 2.0
+_LOOKS_STUCK = 10.0
+
+
+class Awaited:
+    def __init__(self, crew: Crew, id: str, file: str, limit: float) -> None:
+        self.is_intact = False  # Whether the session can go on to another test.
+        self._crew = crew
+        self._id = id
+        self._file = file
+        self._limit = limit
+        self._began = time.monotonic()
+
+    def on_one_process(self) -> Result:
+        (worker,) = self._crew.workers
+        trouble = self._wait(lambda: self._id in worker.results or worker.is_over)
+        if self._id in worker.results and not trouble:
+            self.is_intact = True
+            return worker.results.pop(self._id)
+        return self._explain(trouble)
+
+    def on_ranks(self, *, is_last: bool) -> Result:
+        workers = self._crew.workers
+
+        def done() -> list[Worker]:
+            return [worker for worker in workers if self._id in worker.results]
+
+        def is_decided() -> bool:
+            return len(done()) == len(workers) or any(map(self._is_troubled, workers))
+
+        trouble = self._wait(lambda: is_decided() or (is_last and done()))
+        if not trouble and self._crew.wait(is_decided, _LINGER):
+            for worker in done():
+                worker.tell("go")
+            trouble = self._wait(is_decided)
+        if trouble:
+            whole = self._explain(trouble)
+            return structs.replace(whole, ranks=verdicts.details(self._final_words()))
+        first = next((worker.rank for worker in workers if self._is_troubled(worker)), 0)
+        self._hear_out()
+        result = verdicts.merge(told := self._final_words(), first)
+        self.is_intact = len(done()) == len(workers) and result.outcome in ("passed", "skipped")
+        pairs = zip(workers, told, strict=True)
+        late = [worker for worker, each in pairs if verdicts.complaint_of(each) == "late"]
+        if late and any(each.outcome == "not-run" for each in told):
+            result = structs.replace(result, text=describe_stacks(self._crew, late)[0])
+        return result
+
+    def _wait(self, until: Callable[[], object]) -> Trouble:
+        left = self._limit and max(self._began + self._limit - time.monotonic(), 1e-6)
+        return self._crew.wait(until, left)
+
+    def _explain(self, trouble: Trouble) -> Result:
+        result = explain_trouble(self._crew, trouble, self._limit, self._file)
+        seconds = time.monotonic() - self._began
+        if trouble == "cancel" and seconds > _LOOKS_STUCK and not self._crew.cancel.forced:
+            result = structs.replace(result, text=describe_stacks(self._crew)[0])
+        return structs.replace(result, seconds=seconds)
+
+    def _is_troubled(self, worker: Worker) -> bool:
+        if result := worker.results.get(self._id):
+            return self._id in worker.failing or result.outcome in FAILING
+        return self._id in worker.failing or worker.is_over
+
+    def _told(self, worker: Worker) -> Result | None:
+        if self._id in worker.results or not worker.is_over:
+            return worker.results.get(self._id) or worker.failing.get(self._id)
+        early = worker.failing.get(self._id)
+        return early if early and early.outcome in FAILING else explain_death(worker, self._file)
+
+    def _hear_out(self) -> None:
+        workers, since = self._crew.workers, time.monotonic()
+
+        def news() -> list[tuple[bool, bool]]:
+            return [(self._id in w.failing, self._id in w.results or w.is_over) for w in workers]
+
+        while not all(over for _, over in news()):
+            before = news()
+            left = since + verdicts.patience(list(map(self._told, workers))) - time.monotonic()
+            if left <= 0 or self._crew.wait(lambda before=before: news() != before, left):  # type: ignore[misc]
+                return
+
+    def _final_words(self) -> list[Result]:
+        return [
+            self._told(worker) or Result("not-run", "it was stopped", output=worker.last_output)
+            for worker in self._crew.workers
+        ]

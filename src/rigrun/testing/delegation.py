@@ -1,0 +1,182 @@
+"""Under plain pytest: runs a marked test as `rigrun test` would, and replays its result."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import msgspec
+import pytest
+from msgspec import structs
+
+from rigrun.gpus.pool import Pool
+from rigrun.guest.testing import marks
+from rigrun.guest.testing.combining import gather
+from rigrun.guest.testing.import_scan import Scanner
+from rigrun.guest.testing.running import name_tests
+from rigrun.model import events
+from rigrun.model.errors import RigrunError
+from rigrun.model.events import Event, Output
+from rigrun.model.settings import find_settings_folder, load_settings
+from rigrun.model.work import Cancel, Need
+from rigrun.testing import naming, placing, preload_plan
+from rigrun.testing.executor import LocalExecutor
+from rigrun.testing.interpreter import Interpreter, Warming
+from rigrun.testing.units import FAILING, Listed, Placement, Result, Rules, SuiteFile, Unit, Wish
+from rigrun.testing.workshop import inherited
+
+
+class Delegation:
+    def __init__(self, session: pytest.Session, environ: Mapping[str, str]) -> None:
+        self._environ = inherited(environ)
+        self._config = config = session.config
+        self._base = find_settings_folder(config.rootpath) or config.rootpath
+        self._stack = contextlib.ExitStack()
+        self._interpreter: Interpreter | None = None
+        self._results: dict[pytest.Item, Result] = {}
+        self._by_file: dict[object, list[pytest.Item]] = {}
+        for item in session.items:
+            self._by_file.setdefault(item.path, []).append(item)
+        self._cancel = Cancel()
+
+    def run(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
+        """False if the test is to run in this process after all."""
+        wish = msgspec.convert(marks.wish_of(item), Wish)
+        if "WORLD_SIZE" in os.environ and not wish.error:  # A launcher has started this pytest.
+            if wish.ranks in (0, int(os.environ["WORLD_SIZE"])):
+                return False
+            self._results[item] = Result("skipped", f"needs {wish.ranks} ranks")
+        elif wish.gpus == 0 and not wish.ranks:
+            return False
+        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        try:
+            if item not in self._results:
+                self._execute(item)
+        except RigrunError as error:
+            self._results[item] = Result("error", str(error))
+        _replay(item, self._results.pop(item, Result("error", "it gave no result")), nextitem)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return True
+
+    def _start(self) -> Interpreter:
+        invoked = self._config.invocation_params
+        settings = load_settings(self._base)
+        self._test = test = settings.test
+        self._pool = Pool(settings)
+        self._rules = Rules(
+            arguments=tuple(invoked.args), timeout=test.timeout, require_gpus=test.require_gpus
+        )
+        self._scanner = Scanner(self._config, test.no_preload, [])
+        warming = None if test.fresh else Warming(invoked.args, test.no_preload)
+        interpreter = Interpreter(
+            sys.executable, self._environ, invoked.dir, settings.stop_grace, warming, self._say
+        )
+        self._stack.callback(interpreter.close)
+        interpreter.await_ready(self._cancel)
+        self._executor = LocalExecutor(self._pool, {"": interpreter})
+        return interpreter
+
+    def _say(self, message: str) -> None:
+        if terminal := self._config.pluginmanager.get_plugin("terminalreporter"):
+            terminal.write_line(f"rigrun: {message}")
+
+    def _execute(self, item: pytest.Item) -> None:
+        self._interpreter = self._interpreter or self._start()
+        source = self._source(item)
+        named = name_tests(self._by_file[item.path], source.file)
+        refusal = self._executor.refusal
+        # No test has this placement, so each goes to a unit of its own kind.
+        sorter = Unit(source=source, rules=self._rules, placement=Placement(Need(-1)))
+        sorting = placing.sort_first(sorter, self._companions(item, named), refusal)
+        for test, result in sorting.settled:
+            self._results[named[test.id]] = result
+        own = next(id for id, each in named.items() if each is item)
+        units = [structs.replace(u, known=()) for u in sorting.follow_ups if own in (u.tests or ())]
+        faults = []
+
+        def hear(event: Event | Output) -> None:
+            if isinstance(event, events.TestEnded):
+                result = msgspec.convert(structs.asdict(event), Result, from_attributes=True)
+                if event.id in named:
+                    self._results[named[event.id]] = result
+                else:
+                    faults.append(result)
+            elif isinstance(event, events.JobWaiting):
+                self._say(event.reason)
+            elif isinstance(event, Output) and self._config.getoption("capture") == "no":
+                sys.stdout.write(event.data.decode(errors="replace"))
+
+        while units:
+            units += self._executor.execute(units.pop(), self._cancel, hear).follow_ups
+        if faults and (item not in self._results or self._results[item].outcome not in FAILING):
+            self._results[item] = faults[0]
+
+    def _companions(self, item: pytest.Item, named: dict[str, pytest.Item]) -> Sequence[Listed]:
+        """The tests that may share its session, and so its module's fixtures."""
+        wish = marks.wish_of(item)
+        # An xdist worker has every test, and is told only one by one which of them are its own.
+        alone = "ranks" in wish or hasattr(self._config, "workerinput")
+        alike = (
+            id
+            for id, each in named.items()
+            if each is item or (not alone and marks.wish_of(each) == wish)
+        )
+        return [Listed(id, None, msgspec.convert(wish, Wish)) for id in alike]
+
+    def _source(self, item: pytest.Item) -> SuiteFile:
+        uses = self._scanner.scan_file(item.path, [])["uses"]
+        usual = min(len(self._pool.candidates(Need(1))), 1)
+        return SuiteFile(
+            file=os.path.relpath(item.path, self._config.rootpath),
+            kinds=tuple(type(node).__name__ for node in item.listchain()),
+            steps=preload_plan.as_steps(msgspec.convert(uses, list[preload_plan.Use])),
+            need=naming.need_of(item.path, self._base, self._test, None, usual),
+        )
+
+    def hand_over_coverage(self) -> None:
+        if self._interpreter:
+            gather(self._config, [str(self._interpreter.scratch / "coverage")])
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+def _replay(item: pytest.Item, result: Result, nextitem: pytest.Item | None) -> None:
+    def report(
+        when: Literal["setup", "call"], outcome: Literal["passed", "failed", "skipped"]
+    ) -> pytest.TestReport:
+        keywords: dict[str, Literal[1]] = dict.fromkeys(item.keywords, 1)
+        return pytest.TestReport(item.nodeid, item.location, keywords, outcome, None, when)
+
+    if result.outcome in ("skipped", "too-small"):
+        reports = [report("setup", "skipped")]
+        reports[0].longrepr = (str(item.path), (item.location[1] or 0) + 1, result.message)
+    elif result.outcome in ("error", "not-run"):
+        reports = [report("setup", "failed")]
+    else:
+        outcome: Literal["passed", "failed", "skipped"] = "passed"
+        if result.outcome in ("failed", "xfailed"):
+            outcome = "failed" if result.outcome == "failed" else "skipped"
+        reports = [report("setup", "passed"), report("call", outcome)]
+    last = reports[-1]
+    last.duration = result.seconds
+    item.user_properties += result.properties
+    if result.outcome in ("xfailed", "xpassed"):
+        last.wasxfail = result.message
+    elif last.failed:
+        last.longrepr = _describe(result)
+    for each in reports:
+        item.ihook.pytest_runtest_logreport(report=each)
+    # The fixtures of earlier tests, which ran here, may have been waiting for this one to end.
+    state = item.session._setupstate
+    call = pytest.CallInfo.from_call(lambda: state.teardown_exact(nextitem), "teardown")
+    item.ihook.pytest_runtest_logreport(report=pytest.TestReport.from_item_and_call(item, call))
+
+
+def _describe(result: Result) -> str:
+    parts = [result.message, result.text, result.output]
+    for rank in result.ranks:
+        heading = f"rank {rank.rank}: {rank.message or rank.outcome}"
+        parts.append("\n".join(filter(None, (heading, rank.text, rank.output))))
+    return "\n\n".join(filter(None, parts))

@@ -1,0 +1,115 @@
+"""rigrun's end of one warm parent. The parent itself is guest/testing/parent.py."""
+
+import contextlib
+import select
+import signal
+import socket
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from rigrun.gpus.waiting import WaitCancelled
+from rigrun.guest import procfs, wire
+from rigrun.model.units import format_duration
+from rigrun.model.work import Cancel
+from rigrun.testing.preload_plan import Use
+from rigrun.testing.units import Step
+
+_FORK_PATIENCE = 60.0
+
+
+class ParentLost(Exception):
+    pass
+
+
+class Loaded(Struct, frozen=True):
+    readers: dict[str, list[str]] = {}  # The packages that read each variable.
+    hazard: str = ""  # Why forking is no longer safe.
+    failure: str = ""
+    uses: list[Use] = []  # Of the first conftest files.
+
+
+class Parent:
+    """Threads may fork from it at the same time."""
+
+    def __init__(self, channel: socket.socket, cgroup: str, pid: int = 0) -> None:
+        self.cgroup = cgroup
+        self.is_lost = False
+        self.last_used = time.monotonic()
+        self.importing = ""  # The last name that it began to import.
+        self.reads: frozenset[str] = frozenset()  # Variables, also in the parents above it.
+        self.branches: dict[tuple[Step, int], Parent] = {}
+        self._socket = channel
+        self._process = procfs.find(pid)
+        self._lock = threading.Lock()
+
+    def await_ready(self, cancel: Cancel) -> None:
+        self._receive(cancel, float("inf"))
+
+    def fork_keeper(self, channel: int, marker: int, cgroup: str, grace: float) -> int:
+        return self._fork(("keep", marker, cgroup, grace), channel)
+
+    def branch(self) -> "Parent":
+        ours, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as on_failure:
+            on_failure.callback(ours.close)
+            branch = Parent(ours, self.cgroup, self._fork(("branch",), theirs.fileno()))
+            on_failure.pop_all()
+        branch.reads = self.reads
+        return branch
+
+    def load(self, order: Mapping[str, object], cancel: Cancel, limit: float) -> Loaded:
+        try:
+            wire.send(self._socket, ("load", order))
+            while (message := self._receive(cancel, limit))[0] == "importing":
+                self.importing = message[1]
+        except TimeoutError:
+            return Loaded(hazard=f"takes more than {format_duration(limit)} to import")
+        except (ParentLost, OSError):
+            return Loaded(hazard="ends the process that imports it")
+        loaded = msgspec.convert(message[1], Loaded)
+        self.reads |= loaded.readers.keys()
+        return loaded
+
+    def close(self) -> None:
+        """It exits once its children have."""
+        with self._lock:
+            self.is_lost = True
+            self._socket.close()
+
+    def kill(self) -> None:
+        self.close()
+        if self._process:
+            for process in (self._process, *procfs.descendants(self._process.pid)):
+                procfs.send(process, signal.SIGKILL)
+
+    def _fork(self, request: tuple[Any, ...], descriptor: int) -> int:
+        with self._lock:
+            try:
+                if self.is_lost:
+                    raise ParentLost
+                wire.send(self._socket, request, [descriptor])
+                pid: int = self._receive(None, _FORK_PATIENCE)[1]
+            except (ParentLost, OSError) as error:
+                self.is_lost = True
+                raise ParentLost from error
+        return pid
+
+    def _receive(self, cancel: Cancel | None, seconds: float) -> Sequence[Any]:
+        poller = select.poll()
+        poller.register(self._socket, select.POLLIN)
+        if cancel:
+            poller.register(cancel, select.POLLIN)
+        ready = poller.poll(min(seconds, 86400) * 1000)
+        if cancel and cancel.reason:
+            raise WaitCancelled
+        if not ready:
+            raise TimeoutError
+        try:
+            return wire.receive(self._socket)[0]
+        except EOFError as error:
+            raise ParentLost from error

@@ -1,0 +1,207 @@
+"""One test run, from its plan to its closed record."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from rigrun import __version__
+from rigrun.gpus.records import user_name
+from rigrun.gpus.waiting import WaitCancelled
+from rigrun.model import events
+from rigrun.model.errors import RigrunError
+from rigrun.model.events import Annotation, Emit, Event, Output
+from rigrun.model.masking import Masker
+from rigrun.model.units import counted
+from rigrun.model.work import Cancel
+from rigrun.process import beacons
+from rigrun.store.runs import FORCE, RunFolder, RunWriter, host_mark
+from rigrun.testing import history, last_failed
+from rigrun.testing.controller import Controller
+from rigrun.testing.executor import JOB, LocalExecutor
+from rigrun.testing.planning import Plan
+from rigrun.testing.schedule import Limits
+from rigrun.testing.unit_run import ended
+from rigrun.testing.units import FAILING, Unit, UnitResult
+from rigrun.testing.workshop import Workshop
+
+_EVIDENCE = ("passed", "xfailed", "xpassed", "flaky")
+
+
+def run_units(
+    workshop: Workshop,
+    executor: LocalExecutor,
+    plan: Plan,
+    cancel: Cancel,
+    emit: Emit,
+    also: Mapping[int, Callable[[], None]],
+) -> list[tuple[Unit, UnitResult]]:
+    for unit, result in plan.settled:
+        emit(ended(unit, unit.source.file, result))
+    cores = len(os.sched_getaffinity(0))
+    limits = Limits(workshop.request.settings.test.jobs, cores, workshop.gpus)
+    controller = Controller(executor, limits, emit)
+    controller.run(plan.units, cancel, also)
+    matched = {pattern for _, result in controller.done for pattern in result.matched}
+    if plan.facts.is_whole and not (cancel.reason or workshop.request.shard or _is_narrowed(plan)):
+        for entry in (e for key, each in plan.unproven.items() if key not in matched for e in each):
+            emit(Annotation("warning", f"the ignore entry '{entry}' matches no test"))
+    return controller.done
+
+
+def _is_narrowed(plan: Plan) -> bool:
+    return plan.facts.options.keyword or plan.facts.options.last_failed
+
+
+class SuiteRun:
+    """`reader` gets each event after the run's folder has, one at a time. It must never block."""
+
+    def __init__(
+        self,
+        workshop: Workshop,
+        executor: LocalExecutor,
+        plan: Plan,
+        writer: RunWriter,
+        reader: Emit,
+        cancel: Cancel,
+    ) -> None:
+        self._workshop = workshop
+        self._executor = executor
+        self._plan = plan
+        self._writer = writer
+        self._reader = reader
+        self._cancel = cancel
+        self._text = Masker()  # It has no secrets, but makes any bytes valid text.
+        self._lock = threading.Lock()
+        self._counts: Counter[str] = Counter()
+        self._failed: dict[str, bool] = {}  # By id.
+        self._collected: set[str] = set()
+        self._enough = ""  # Why it stopped itself.
+
+    def emit(self, event: Event | Output) -> None:
+        if not isinstance(event, Output):
+            event = self._text.fields(event, keep=events.STRUCTURAL)
+        with self._lock:
+            self._writer.write(event)
+            self._reader(event)
+            if isinstance(event, events.TestEnded) and not event.superseded:
+                self._count(event)
+            elif isinstance(event, events.TestsFound):
+                self._collected.add(event.file)
+        if self._writer.failure and not self._cancel.forced:
+            self._cancel.request(self._writer.failure.problems[0].message, force=True)
+
+    def _count(self, event: events.TestEnded) -> None:
+        self._counts[event.outcome] += 1
+        if event.outcome not in ("not-run", "too-small"):
+            self._failed[event.id] = self._failed.get(event.id, False) or event.outcome in FAILING
+        most = self._plan.facts.options.most_failures
+        if most and self._failures >= most and not self._cancel.reason:
+            self._enough = "-x" if most == 1 else f"--maxfail={most}"
+            self._cancel.request(self._enough)
+
+    @property
+    def _failures(self) -> int:
+        return sum(self._counts[outcome] for outcome in FAILING)
+
+    def begin(self, began: float) -> None:
+        folder: RunFolder = self._writer.folder
+        plan, request = self._plan, self._workshop.request
+        self.emit(
+            events.RunStarted(
+                format=events.FORMAT,
+                rigrun=__version__,
+                run=folder.id,
+                workflow=JOB,
+                title=" ".join([JOB, *request.rules.arguments])[:200],
+                file="",
+                event=JOB,
+                user=user_name(os.geteuid()),
+                host=os.uname().nodename,
+                host_mark=host_mark(folder.id),
+                jobs=(events.PlannedJob(JOB, ()),),
+                time=began,
+            )
+        )
+        units = (*plan.units, *(unit for unit, _ in plan.settled))
+        self.emit(
+            events.TestsPlanned(
+                plan.facts.root,
+                tuple(unit.source.file for unit in units),
+                self._workshop.gpus,
+                str(request.folder),
+                request.rerun,
+                request.rerun_pytest,
+            )
+        )
+        for note in plan.notes:
+            self.emit(note)
+
+    def finish(self, environ: Mapping[str, str]) -> None:
+        """Run the tests, and whatever comes after them."""
+        cancel, facts = self._cancel, self._plan.facts
+
+        def obey_beacon() -> None:
+            if message := beacons.hear(self._writer.beacon):
+                cancel.request("`rigrun cancel`", force=FORCE in message)
+
+        also = {self._writer.beacon: obey_beacon}
+        done = run_units(self._workshop, self._executor, self._plan, cancel, self.emit, also)
+        last_failed.update(facts.cache, self._failed, self._collected, facts.options.clear_cache)
+        self._remember(done, environ)
+        shortfall = self._report_coverage() if facts.options.coverage and not cancel.reason else ""
+        self.emit(self._verdict(shortfall))
+
+    def _remember(self, done: list[tuple[Unit, UnitResult]], environ: Mapping[str, str]) -> None:
+        request, root = self._workshop.request, Path(self._plan.facts.root)
+        taken: dict[str, history.Taken] = {}
+        partial = set()
+        for unit, result in done:
+            name = unit.source.name
+            before = taken.get(name, history.Taken(0))
+            peaks = [each for each in (before.gpu_memory, result.peak) if each is not None]
+            seconds = round(before.seconds + result.seconds * (unit.attempt == 1), 3)
+            taken[name] = history.Taken(seconds, max(peaks, default=None))
+            if unit.source.selectors or _is_narrowed(self._plan) or self._cancel.reason:
+                partial.add(name)
+        some = {name: taken.pop(name) for name in partial}
+        own = history.own_file(request.settings.home_path, root, environ)
+        # A shard that wrote would have a later shard split the files differently.
+        for path in filter(None, (None if request.shard else own, request.save_durations)):
+            try:
+                history.update(path, taken, some, root)
+            except (RigrunError, OSError) as error:
+                self.emit(Annotation("warning", f"the durations are not saved: {error}"))
+
+    def _report_coverage(self) -> str:
+        """Returns why that fails the run, if it does."""
+        scouts = list(self._workshop.scouts.values())
+        folders = [str(scout.interpreter.scratch / "coverage") for scout in scouts]
+        try:
+            report, shortfall = scouts[0].report_coverage(
+                folders, self._cancel, failed=bool(self._failures)
+            )
+        except WaitCancelled:
+            return ""
+        except RigrunError as error:
+            self.emit(Annotation("error", str(error)))
+            return "coverage could not be reported"
+        if report.strip():
+            self.emit(Annotation("notice", report.strip("\n"), title="coverage"))
+        return shortfall
+
+    def _verdict(self, shortfall: str) -> events.RunEnded:
+        if self._cancel.reason and not self._enough:
+            return events.RunEnded("cancelled", self._cancel.reason)
+        if self._enough:
+            return events.RunEnded("failure", f"stopped by {self._enough}")
+        if self._failures or shortfall:
+            return events.RunEnded("failure", shortfall)
+        if any(self._counts[outcome] for outcome in _EVIDENCE):
+            return events.RunEnded("success")
+        if self._counts:
+            return events.RunEnded("failure", "no test ran")
+        files = len(self._plan.units)
+        where = f" in {counted(files, 'file')}" if files else ""
+        return events.RunEnded("failure", f"no tests were found{where}")

@@ -1,0 +1,55 @@
+"""Which unit starts next, and which shard a file is in. These are pure functions."""
+
+import heapq
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+
+class Kind(NamedTuple):
+    """Units of one kind wait for the same thing."""
+
+    gpus: int
+    shares: bool
+    card_memory: int
+    processes: int
+
+
+class Limits(Struct, frozen=True):
+    jobs: int | None
+    cores: int
+    gpus: int
+
+
+def next_kind(
+    longest: Mapping[Kind, float], active: Sequence[Kind], waiting: Collection[Kind], limits: Limits
+) -> Kind | None:
+    """The kind whose longest unit starts now. `waiting` are the active ones that have no lease yet.
+
+    One unit of a kind waits at a time, so that a suite does not fill the machine's queue.
+    """
+
+    def may_start(kind: Kind) -> bool:
+        if kind in waiting:
+            return False
+        if limits.jobs:
+            return len(active) < limits.jobs
+        if kind.gpus and not kind.shares:
+            return True  # The pool is the limit.
+        # Small shares could otherwise put hundreds of processes on a few cores.
+        alike = [each for each in active if (each.shares if kind.shares else not each.gpus)]
+        most = max(limits.cores, limits.gpus) if kind.shares else limits.cores
+        return sum(each.processes for each in alike) < most
+
+    return max(filter(may_start, longest), key=longest.__getitem__, default=None)
+
+
+def split(seconds: Mapping[str, float], count: int) -> dict[str, int]:
+    """Each name's shard, from 0. The longest goes to the emptiest, whatever the order given."""
+    loads = [(0.0, shard) for shard in range(min(count, len(seconds)))]
+    shards = {}
+    for name in sorted(seconds, key=lambda name: (-seconds[name], name)):
+        load, shards[name] = heapq.heappop(loads)
+        heapq.heappush(loads, (load + max(seconds[name], 1e-3), shards[name]))
+    return shards

@@ -1,0 +1,166 @@
+"""Starts a session on this machine: its parent, its lease, its ranks' variables, its processes."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from rigrun.gpus import masks
+from rigrun.gpus.inventory import has_amd_driver
+from rigrun.gpus.leases import Lease
+from rigrun.gpus.pool import Pool
+from rigrun.gpus.waiting import acquire
+from rigrun.guest import folders
+from rigrun.guest.testing import topologies
+from rigrun.launching.environment import own_variables, shared_variables
+from rigrun.launching.ports import Ports
+from rigrun.launching.request import Nodes, Request
+from rigrun.launching.topology import LOOPBACK, arrange, join
+from rigrun.model.work import Cancel, Need
+from rigrun.process.keeper import Keeper
+from rigrun.process.pipes import Pipes
+from rigrun.testing.crew import Crew
+from rigrun.testing.interpreter import Interpreter
+from rigrun.testing.units import Placement, Step
+from rigrun.testing.warm import Wanted
+from rigrun.testing.worker import Worker
+
+# They only tune, so a parent that was imported without them still serves a rank.
+_TUNING = ("OMP_NUM_THREADS", "PYTHONUNBUFFERED")
+_LONGEST_LINE = 1 << 16
+
+
+class Session(Struct, frozen=True, kw_only=True):
+    title: str
+    order: Mapping[str, object]  # For guest/testing/session.py.
+    steps: Sequence[Step] = ()
+    placement: Placement = Placement()
+    need: Need = Need()  # The placement's, or a share of it.
+    basetemp: str = ""
+
+
+class Observer(Struct, frozen=True, kw_only=True):
+    waiting: Callable[[str], None]
+    started: Callable[[Lease | None], None] = lambda lease: None
+    output: Callable[[bytes], None] = lambda data: None
+    survivors: Callable[[Sequence[str]], None] = lambda names: None
+
+
+def _hidden() -> dict[str, str]:
+    return masks.variables((), amd=has_amd_driver())
+
+
+def wanted_by(
+    session: Session, interpreter: Interpreter, pool: Pool, cancel: Cancel, observer: Observer
+) -> Wanted:
+    need, tree, title = session.need, interpreter.tree, f"{session.title}: imports"
+
+    @contextlib.contextmanager
+    def borrow_gpus() -> Iterator[dict[str, str]]:
+        if not need.count:
+            yield _hidden()
+            return
+        lease = acquire(pool, need, tree, title, cancel=cancel, on_wait=observer.waiting)
+        try:
+            yield lease.variables
+        finally:
+            lease.release()
+
+    return Wanted(session.steps, need.count, (), borrow_gpus, cancel)
+
+
+@contextlib.contextmanager
+def open_session(
+    session: Session, interpreter: Interpreter, pool: Pool, cancel: Cancel, observer: Observer
+) -> Iterator[Crew]:
+    """Raises WaitCancelled. Nothing of the session is left running afterwards."""
+    need, base = session.need, interpreter.environ
+    with contextlib.ExitStack() as stack:
+        ports = stack.enter_context(contextlib.closing(Ports()))
+        ranks = _rank_variables(session.placement, base, pool, ports)
+        store = join(LOOPBACK, ports.pick()) if session.placement.backend else ""
+        own = {name for each in ranks for name in each}.difference(_TUNING)
+        folder = interpreter.scratch / str(number := interpreter.new_number())
+        stack.callback(folders.remove, str(folder))
+        wanted = wanted_by(session, interpreter, pool, cancel, observer)
+        keeper, is_forked = interpreter.new_keeper(structs.replace(wanted, own_variables=own))
+        leases: list[Lease] = []
+        pipes = stack.enter_context(contextlib.closing(Pipes()))
+        stack.callback(_end_tree, keeper, leases, observer)
+        keeper.keep([claim.fileno() for claim in ports.claims])
+        if need.count:
+            tree, title = keeper.tree, session.title
+            leases.append(acquire(pool, need, tree, title, cancel=cancel, on_wait=observer.waiting))
+            leases[0].hand_to(keeper)
+        lease = leases[0] if leases else None
+        observer.started(lease)
+        workers = []
+        for rank, variables in enumerate(ranks):
+            record = _prefixing(rank, observer.output) if len(ranks) > 1 else observer.output
+            worker = Worker(rank, record)
+            env = (
+                ({} if is_forked else base) | variables | (lease.variables if lease else _hidden())
+            )
+            worker.start(keeper, pipes, interpreter.argv("session"), interpreter.folder, env, base)
+            stack.callback(worker.close)
+            above = Path(session.basetemp, str(number)) if session.basetemp else folder
+            places = {
+                "basetemp": str(_made(above) / str(rank)),
+                "coverage": str(interpreter.scratch / "coverage" / f"{number}-{rank}"),
+            }
+            worker.tell("order", {**session.order, **places, "store": store})
+            workers.append(worker)
+        crew = Crew(workers, keeper, pipes, pool, lease, cancel)
+        stack.callback(crew.stop)
+        yield crew
+
+
+def _made(folder: Path) -> Path:
+    os.makedirs(folder, exist_ok=True)
+    return folder
+
+
+def _end_tree(keeper: Keeper, leases: Sequence[Lease], observer: Observer) -> None:
+    if survivors := keeper.close().survivors:
+        observer.survivors(survivors)
+    elif leases:
+        leases[0].release()  # The keeper has done so, unless it was killed.
+
+
+def _rank_variables(
+    placement: Placement, base: Mapping[str, str], pool: Pool, ports: Ports
+) -> list[dict[str, str]]:
+    """For each process, what it has besides `base`."""
+    if not placement.ranks:
+        return [{}]
+    topology = arrange(Nodes(), placement.ranks, None, base, ports)
+    has_device = bool(placement.need.count)
+    real_gpus = has_device and not pool.is_fake
+    shared = shared_variables(Request(program=""), topology, base, real_gpus=real_gpus)
+    shared |= {"TORCHELASTIC_RUN_ID": os.urandom(8).hex(), "TORCHELASTIC_RESTART_COUNT": "0"}
+    if placement.backend == "gloo":
+        shared["RIGRUN_BACKEND"] = "gloo"
+    if placement.topology:
+        shared |= {topologies.DEVICES: str(placement.ranks), topologies.NODES: "1"}
+    shared = {name: value for name, value in shared.items() if base.get(name) != value}
+    return [
+        shared | own_variables(topology, rank, has_device=has_device, real_gpus=real_gpus)
+        for rank in range(placement.ranks)
+    ]
+
+
+def _prefixing(rank: int, record: Callable[[bytes], None]) -> Callable[[bytes], None]:
+    """Passes whole lines on, so that ranks do not break into each other's."""
+    prefix, held = f"[rank {rank}] ".encode(), b""
+
+    def take(chunk: bytes) -> None:
+        nonlocal held
+        *lines, held = (held + chunk).split(b"\n")
+        if held and (not chunk or len(held) > _LONGEST_LINE):
+            lines, held = [*lines, held], b""
+        if lines:
+            record(b"".join(prefix + line + b"\n" for line in lines))
+
+    return take

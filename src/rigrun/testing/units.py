@@ -1,0 +1,126 @@
+"""The work of a test run, as serialisable values. A unit is one session of one file."""
+
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from rigrun.model.events import RankEnded, TestOutcome
+from rigrun.model.work import Need
+
+Variables: TypeAlias = tuple[tuple[str, str | None], ...]  # None unsets one.
+
+FAILING = ("failed", "error")
+
+
+class Step(Struct, frozen=True):
+    """An import for a warm parent: a package, and dotted names inside it."""
+
+    package: str
+    variables: Variables = ()
+    names: tuple[str, ...] = ()
+
+
+class Wish(Struct, frozen=True):
+    """What a test's marks and decorators say."""
+
+    gpus: int | None = None
+    memory: str | int | None = None
+    ranks: int = 0
+    nodes: int = 1
+    backend: str = ""
+    topology: tuple[int, int] | None = None
+    limit: float | None = None
+    error: str = ""
+
+
+class Listed(Struct, frozen=True, array_like=True):
+    id: str
+    line: int | None
+    wish: Wish
+
+
+class Result(Struct, frozen=True):
+    outcome: TestOutcome
+    message: str = ""
+    text: str = ""
+    output: str = ""
+    seconds: float = 0.0
+    line: int | None = None
+    properties: tuple[tuple[str, str], ...] = ()
+    warnings: int = 0
+    ranks: tuple[RankEnded, ...] = ()
+
+
+class Placement(Struct, frozen=True):
+    """What a session runs on. Tests with the same placement can share one."""
+
+    need: Need = Need()
+    ranks: int = 0  # With 0 it is one process, and not a launch.
+    backend: str = ""
+    topology: bool = False  # The ranks last through the file. Otherwise each test has its own.
+
+    @property
+    def is_for_one_test(self) -> bool:
+        return bool(self.ranks) and not self.topology
+
+
+class Rules(Struct, frozen=True, kw_only=True):
+    """What holds for a whole run."""
+
+    arguments: tuple[str, ...] = ()  # pytest's.
+    timeout: float = 0
+    retries: int = 0
+    share: bool = False
+    require_gpus: bool = False
+    topology: int = 0  # The devices of the one pass that was asked for.
+    listing: bool = False
+    basetemp: str = ""
+
+
+class SuiteFile(Struct, frozen=True, kw_only=True):
+    file: str  # From pytest's root.
+    kinds: tuple[str, ...]  # The classes of the collectors that pytest made for it.
+    selectors: tuple[str, ...] = ()  # The node ids that were asked for, unless it is all of it.
+    environment: str = ""
+    steps: tuple[Step, ...] = ()
+    need: Need = Need()  # Of tests that do not say.
+    peak: int | None = None  # The GPU memory that it took before.
+    only: frozenset[str] | None = None  # The tests that failed last time.
+    ignored: tuple[str, ...] = ()  # Globs of what follows "file::" in an id.
+
+    @property
+    def name(self) -> str:
+        return f"{self.file} [{self.environment}]" if self.environment else self.file
+
+
+class Unit(Struct, frozen=True, kw_only=True):
+    """A file's first unit has no `tests`. It collects them, and leaves others to further units."""
+
+    source: SuiteFile
+    rules: Rules
+    placement: Placement
+    key: str = ""
+    tests: tuple[str, ...] | None = None
+    # What the first unit saw of these functions. With other GPUs they may have other parameters.
+    known: tuple[str, ...] = ()
+    attempt: int = 1
+    retries_used: int = 0
+    alone: bool = False  # It ran out of memory on a shared card.
+    restarts: int = 0  # How often its warm parent did not fit.
+    seconds: float = 0  # An estimate.
+
+
+class Found(Struct, frozen=True):
+    """A test, as `--list` shows it."""
+
+    id: str
+    gpus: int
+    ranks: int
+
+
+class UnitResult(Struct, frozen=True):
+    follow_ups: tuple[Unit, ...] = ()
+    seconds: float = 0
+    peak: int | None = None
+    found: tuple[Found, ...] = ()
+    matched: frozenset[str] = frozenset()  # Those of the file's `ignored` that matched a test.

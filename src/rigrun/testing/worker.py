@@ -1,0 +1,138 @@
+"""One pytest process, and what it has said so far. guest/testing/running.py has the messages."""
+
+import contextlib
+import os
+import select
+import socket
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from rigrun.guest import wire
+from rigrun.launching.stacks import Channel
+from rigrun.process.keeper import Keeper
+from rigrun.process.pipes import Pipes
+from rigrun.report.words import without_controls
+from rigrun.testing.units import Listed, Result, Variables
+
+_TAIL_BYTES = 1 << 14
+_MESSAGE_PATIENCE = 30.0  # For the rest of a message, from a process that died in its middle.
+
+
+class Worker:
+    def __init__(self, rank: int, record: Callable[[bytes], None]) -> None:
+        self.rank = rank
+        self.is_connected = True
+        self.stale: tuple[list[str], Variables | None] | None = None
+        self.faults: list[tuple[str, Result]] = []
+        self.listed: list[Listed] | None = None
+        self.deselected = 0
+        self.started: deque[str] = deque()
+        self.failing: dict[str, Result] = {}
+        self.results: dict[str, Result] = {}
+        self.answer: Sequence[Any] | None = None  # Of a session that runs no tests.
+        self.status: int | None = None  # pytest's, once it has returned.
+        self.peak = 0
+        self._record = record
+        self._tail = b""
+        self._captures: list[int] = []
+
+    def start(
+        self,
+        keeper: Keeper,
+        pipes: Pipes,
+        argv: Sequence[str],
+        folder: Path,
+        env: Mapping[str, str],
+        inherited: Mapping[str, str],
+    ) -> None:
+        """`inherited` is what the process would have without `env`."""
+        self.channel = Channel(pipes)
+        self._socket, theirs = socket.socketpair()
+        self._socket.settimeout(_MESSAGE_PATIENCE)
+        output = pipes.open(self._take)[1]
+        with theirs, open(os.devnull) as nothing, open(output, "wb"):
+            descriptors = {0: nothing.fileno(), 1: output, 2: output, 3: theirs.fileno()}
+            env = {**env, **self.channel.variables(inherited)}
+            self.command = keeper.start(argv, folder, env, descriptors, role="peer")
+
+    def _take(self, chunk: bytes) -> None:
+        self._tail = (self._tail + chunk[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        self._record(chunk)
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def tell(self, *message: object) -> None:
+        with contextlib.suppress(OSError):  # Its keeper will say that it is gone.
+            wire.send(self._socket, message)
+
+    def hear(self, most: float) -> None:
+        """Take in the messages that are waiting."""
+        poller = select.poll()
+        poller.register(self._socket, select.POLLIN)
+        while self.is_connected and most > 0 and poller.poll(0):
+            most -= 1
+            try:
+                (kind, *values), descriptors = wire.receive(self._socket)
+            except (EOFError, OSError, ValueError, TypeError):
+                self.is_connected = False
+            else:
+                self._captures += descriptors
+                self._note(kind, values)
+
+    def _note(self, kind: str, values: Sequence[Any]) -> None:
+        if kind == "started":
+            self.started.append(values[0])
+        elif kind in ("failing", "ended"):
+            results = self.results if kind == "ended" else self.failing
+            results[values[0]] = msgspec.convert(values[1], Result)
+        elif kind == "fault":
+            self.faults.append((values[0], msgspec.convert(values[1], Result)))
+        elif kind == "collected":
+            self.listed, self.deselected = msgspec.convert(values[0], list[Listed]), values[1]
+        elif kind == "stale":
+            self.stale = (values[0], None if values[1] is None else tuple(values[1]))
+        elif kind == "finished":
+            self.status, self.peak = values
+        elif kind in ("discovered", "combined"):
+            self.answer = values
+
+    @property
+    def has_exited(self) -> bool:
+        return self.command.exit is not None
+
+    @property
+    def is_over(self) -> bool:
+        """Whether it will run no further test."""
+        return self.has_exited or self.status is not None
+
+    @property
+    def printed(self) -> str:
+        """The end of what got past pytest's capture."""
+        return _as_text(self._tail)
+
+    @property
+    def last_output(self) -> str:
+        """What the current test has printed, for one that cannot report it any more."""
+        if not self._captures:
+            return self.printed
+        sections = []
+        for name, file in zip(("stdout", "stderr"), self._captures, strict=True):
+            start = max(0, os.fstat(file).st_size - _TAIL_BYTES)
+            if text := _as_text(os.pread(file, _TAIL_BYTES, start)):
+                sections.append(f"--- Captured {name} ---\n{text}\n")
+        return "".join(sections)
+
+    def close(self) -> None:
+        self.channel.close()
+        self._socket.close()
+        for descriptor in self._captures:
+            os.close(descriptor)
+
+
+def _as_text(data: bytes) -> str:
+    return without_controls(data.decode(errors="replace")).strip()
