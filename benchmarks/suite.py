@@ -127,7 +127,7 @@ def growth():
     # The peak is of rigrun's own process, which is the one that sees every test.
     measured = (
         "python -c 'import os, resource, sys; from rigrun.cli import main; leave = os._exit;"
-        " os._exit = lambda code: (print(resource.getrusage(0).ru_maxrss, flush=True), leave(code));"
+        " os._exit = lambda code: (print(resource.getrusage(0)[2], flush=True), leave(code));"
         " main.main()' test --json --junit-xml junit.xml"
     )
     for total in (5_000, 50_000):
