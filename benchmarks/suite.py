@@ -81,9 +81,14 @@ def first_run(files, command, gpus=0):
 def imports():
     files = [MODEL_TESTS] * 24
     commands = ["rigrun test -j 2", "pytest -q -p xdist -n 2"]
-    rounds = [[first_run(files, each, gpus=2) for each in commands] for _ in range(2 * ROUNDS - 1)]
-    ours, xdist = map(statistics.median, zip(*rounds, strict=True))
+
+    def rounds():
+        return [[first_run(files, each, gpus=2) for each in commands] for _ in range(ROUNDS)]
+
+    # On either side of the long run, since a shared machine's speed drifts.
+    before = rounds()
     apart = first_run(files, "ls test_*.py | xargs -P 2 -n 1 pytest -q")
+    ours, xdist = map(statistics.median, zip(*before, *rounds(), strict=True))
     print(
         f"24 files on torch and transformers: rigrun {ours:.1f} s,"
         f" a process each {apart:.1f} s (ratio {apart / ours:.1f}),"

@@ -19,6 +19,7 @@ from typing import Any
 import pytest
 
 from .. import procfs
+from . import shortcuts
 from .import_scan import Scanner
 from .link import Link
 from .session import arguments_for
@@ -111,6 +112,7 @@ def _load_plugins(arguments: list[str], barred: list[str]) -> list[dict[str, Any
         @pytest.hookimpl(hookwrapper=True, tryfirst=True)
         def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Iterator[None]:
             uses.extend(Scanner(early_config, barred, []).scan_first_conftests())
+            shortcuts.prepare(early_config)
             raise _FarEnough
             yield
 

@@ -18,6 +18,7 @@ from .discovering import Discovering
 from .last_words import LastWords
 from .link import Link
 from .running import Running
+from .shortcuts import KnownDistributions
 from .taming import Taming
 from .tripwire import Preloaded, Tripwire
 
@@ -38,7 +39,7 @@ def run(link: Link, preloaded: Preloaded) -> None:
         task = Combining(order, link)
     else:
         task = Running(order, link, tripwire)
-    plugins = [marks, LastWords(link), task, taming, tripwire]
+    plugins = [marks, LastWords(link), task, taming, tripwire, KnownDistributions()]
     status = pytest.main(arguments_for(order["arguments"]), plugins)
     link.send("finished", int(status), _peak_memory())
     with contextlib.suppress(EOFError):

@@ -1,0 +1,61 @@
+"""Does once, in a warm parent, searches that pytest would repeat at the start of every session."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.metadata
+import sys
+from collections.abc import Callable
+from types import ModuleType
+
+import pytest
+
+_with_plugins: list[importlib.metadata.Distribution] | None = None
+
+
+def prepare(config: pytest.Config) -> None:
+    """Call it when the plugins have been loaded."""
+    global _with_plugins
+    plugins = config.pluginmanager
+    _with_plugins = []
+    if plugins.list_plugin_distinfo():
+        everything = importlib.metadata.distributions()
+        _with_plugins = [each for each in everything if _has_plugins(each)]
+    with contextlib.suppress(ImportError):
+        importlib.import_module("pdb")  # Every session does.
+    if not _may_be_fixture(vars(sys.modules["_pytest.tmpdir"]).get("tmp_path")):
+        return  # This pytest marks its fixtures in some new way.
+    for plugin in plugins.get_plugins():
+        if isinstance(plugin, ModuleType) and plugin.__name__.startswith("_pytest."):
+            # pytest inspects every name that dir() gives, for hooks and again for fixtures.
+            members = vars(plugin).items()
+            names = [n for n, value in members if n.startswith("pytest_") or _may_be_fixture(value)]
+            vars(plugin)["__dir__"] = functools.partial(list, names)
+
+
+def _has_plugins(distribution: importlib.metadata.Distribution) -> bool:
+    return any(entry.group == "pytest11" for entry in distribution.entry_points)
+
+
+def _may_be_fixture(value: object) -> bool:
+    is_marked = "_pytestfixturefunction" in getattr(value, "__dict__", ())  # Before pytest 8.4.
+    return is_marked or "Fixture" in type(value).__name__
+
+
+class KnownDistributions:
+    """A pytest plugin. Until the others are loaded, only packages that have one are listed."""
+
+    def __init__(self) -> None:
+        self._original: Callable[..., object] = importlib.metadata.distributions
+        if _with_plugins is not None:
+            vars(importlib.metadata)["distributions"] = self._known
+
+    def _known(self, **options: object) -> object:
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        is_for_plugins = caller.startswith(("_pytest.config", "pluggy."))
+        return _with_plugins if is_for_plugins else self._original(**options)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_load_initial_conftests(self) -> None:
+        vars(importlib.metadata)["distributions"] = self._original
