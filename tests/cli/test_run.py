@@ -230,6 +230,7 @@ def test_the_quickstart_passes(project):
     legs = [job for job in done.record["jobs"] if job["job"] == "test"]
     assert len(legs) == len(list(example.glob("tests/test_*.py")))
     assert all(leg["gpus"] and " passed" in done.log(leg["key"]) for leg in legs)
+    assert "1 passed" in done.log("distributed")
 
 
 NOISY = """

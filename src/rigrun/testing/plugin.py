@@ -1,6 +1,7 @@
 """The plugin that plain pytest loads where rigrun is installed. It acts only on marked tests."""
 
 import os
+import sys
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,10 @@ _ENVIRON = pytest.StashKey[dict[str, str]]()
 
 
 def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
-    pluginmanager.register(marks, "rigrun-marks")
+    if "_rigrun_guest" in sys.modules:  # A session of rigrun's, whose arguments name this plugin.
+        pluginmanager.unregister(sys.modules[__name__])
+    else:
+        pluginmanager.register(marks, "rigrun-marks")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -45,4 +45,18 @@ jobs:
       - name: Test
         run: |
           echo "This job has GPU $CUDA_VISIBLE_DEVICES"
-          pytest --quiet ${{ matrix.file }}
+          rigrun test ${{ matrix.file }}
+
+  distributed:
+    needs: build
+    runs-on: [self-hosted, gpu-2]
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/download-artifact@v4
+        with:
+          name: wheel
+          path: dist
+      - name: Install the wheel
+        run: pip install --quiet dist/*.whl
+      - name: Test on two ranks
+        run: rigrun test --require-gpus tests/distributed

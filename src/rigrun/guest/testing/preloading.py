@@ -51,7 +51,7 @@ class Preloader:
 
     def _import(self, package: str, names: list[str], variables: Changes) -> dict[str, str]:
         before = set(sys.modules)
-        for name in (package, *names):
+        for name in dict.fromkeys((package, *names)):
             self._link.send("importing", name)
             with warnings.catch_warnings(record=True) as caught, self._keeping_removals():
                 warnings.simplefilter("always")

@@ -1,0 +1,241 @@
+"""What is preloaded, and that a forked session behaves as a fresh one."""
+
+import pytest
+
+from tests.mock_nvidia import compile_library
+
+NAMES = "abc"
+
+
+def add_files(suite, body):
+    suite.add(**{name: body.replace("test_x", f"test_{name}") for name in NAMES})
+
+
+def test_imports_are_made_once_down_to_lazy_submodules(suite, project):
+    lazy = "import importlib\ndef __getattr__(name): return importlib.import_module('lazy.' + name.lower())"
+    suite.install("lazy/__init__", lazy)
+    for name in ("lazy/model", "lazy/config", "lazy/unused", "indirect", "inner", "first"):
+        suite.install(name)
+    project.write("conftest.py", "import first")
+    project.write("own/__init__.py", "from . import core")
+    project.write(
+        "own/core.py", "import indirect, os\nopen(os.environ['OUT'] + '/own', 'a').write('\\n')"
+    )
+    add_files(
+        suite,
+        "import lazy, own\nfrom lazy import Model\ndef test_x():\n    import inner\n    lazy.Config",
+    )
+    suite.run().passed()
+    names = (
+        "first",
+        "lazy",
+        "lazy.model",
+        "lazy.config",
+        "indirect",
+        "inner",
+        "lazy.unused",
+        "own",
+    )
+    assert [len(suite.noted(name)) for name in names] == [1, 1, 1, 1, 1, 1, 0, 3]
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings", "imports"),
+    [
+        (["--fresh"], "", 3),
+        ([], 'test.no-preload = ["heavy"]', 3),
+        ([], 'test.preload = ["heavy"]', 1),
+    ],
+)
+def test_preloading_can_be_steered(suite, project, flags, settings, imports):
+    suite.install("heavy")
+    project.write("rigrun.toml", settings)
+    statement = "__import__('hea' + 'vy')" if imports == 1 else "import heavy"
+    add_files(suite, f"{statement}\ndef test_x(): pass")
+    suite.run(*flags).passed()
+    assert len(suite.noted("heavy")) == imports
+
+
+def test_import_time_state_does_not_leak_between_files(suite):
+    suite.install("heavy", "dtype = 'float32'")
+    suite.install("patcher", "import heavy; heavy.dtype = 'patched'")
+    suite.add(
+        a="import heavy; heavy.dtype = 'float64'\ndef test_a(): pass  # The largest file runs first.",
+        b="import heavy\ndef test_b(): assert heavy.dtype == 'float32'",
+        c="import patcher\ndef test_c(): pass",
+        d="import patcher\ndef test_d(): pass",
+    )
+    suite.run("-j1").passed()
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "os.environ['MODE'] = 'fast'",
+        "os.environ.setdefault('MODE', 'fast')",
+        "os.environ['MO' + 'DE'] = ''.join('fast')",
+        "from helper import set_mode; set_mode('fast')",
+    ],
+)
+def test_a_variable_set_before_an_import_reaches_it(suite, project, setting):
+    suite.install("heavy", "mode = os.environ.get('MODE')")
+    project.write("helper.py", "import os\ndef set_mode(mode): os.environ['MODE'] = mode")
+    add_files(
+        suite,
+        f"assert 'MODE' not in os.environ\n{setting}\nimport heavy\ndef test_x(): assert heavy.mode == 'fast'",
+    )
+    for name in "de":
+        suite.add(
+            **{name: f"import heavy\n{setting}\ndef test_{name}(): assert heavy.mode is None"}
+        )
+    done = suite.run().passed()
+    assert (len(done.tests), len(suite.noted("heavy"))) == (5, 2)
+
+
+def test_a_variable_that_a_conftest_works_out_reaches_the_import(suite, project):
+    suite.install("heavy", "mode = os.environ.get('MODE')")
+    project.write("conftest.py", "import os\nos.environ['MODE'] = os.getcwd()\nimport heavy")
+    add_files(suite, "import heavy\ndef test_x(): assert heavy.mode == os.getcwd()")
+    suite.run().passed()
+    assert len(suite.noted("heavy")) == 2
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "os.environ['MODE'] = str(os.getpid())\nimport heavy\ndef test_x(): assert heavy.mode == str(os.getpid())",
+        "def test_x(monkeypatch):\n    monkeypatch.setenv('MODE', 'late')\n    import heavy\n    assert heavy.mode == 'late'",
+        "sys.path.insert(0, 'vendor')\nimport heavy\ndef test_x(): assert heavy.mode == 'vendored'",
+        "sys.modules['optional'] = sys\nimport heavy\ndef test_x(): assert heavy.has_optional",
+    ],
+    ids=["random-value", "inside-a-test", "shadowed", "stubbed"],
+)
+def test_an_import_that_cannot_be_foreseen_is_left_to_the_file(suite, project, body):
+    suite.install(
+        "heavy",
+        "import sys\nmode = os.environ.get('MODE'); has_optional = 'optional' in sys.modules",
+    )
+    project.write("vendor/heavy.py", "mode = 'vendored'")
+    add_files(suite, body)
+    assert len(suite.run().passed().tests) == 3
+
+
+def test_an_import_warning_is_still_an_error_where_warnings_are(suite):
+    suite.install("old", "import warnings; warnings.warn('old is old', DeprecationWarning)")
+    add_files(suite, "import old\ndef test_x(): pass")
+    suite.run().passed()
+    assert set(suite.run("--", "-W", "error").outcomes.values()) == {"error"}
+
+
+CUDA = """
+static int started;
+int cuInit(unsigned flags) { started = 1; return 0; }
+int cuDeviceGetCount(int *count) { *count = 1; return started ? 0 : 3; }
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ("ctypes.CDLL('libcuda.so.1').cuInit(0)", "starts CUDA"),
+        ("threading.Thread(target=time.sleep, args=[600], daemon=True).start()", "starts a thread"),
+        (
+            "libc = ctypes.CDLL(None); libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.pause, None)",
+            "starts a thread pool",
+        ),
+        (
+            "card = os.environ['CUDA_VISIBLE_DEVICES']",
+            "reads CUDA_VISIBLE_DEVICES when it is imported",
+        ),
+    ],
+)
+def test_an_unsafe_preload_is_left_out_and_named(suite, project, body, said):
+    compile_library(project.write(project.base / "cuda.c", CUDA), project.base / "libcuda.so.1")
+    suite.install("unsafe", f"import ctypes, threading, time\npid = os.getpid()\n{body}")
+    suite.install("safe", "import ctypes; ctypes.CDLL('libcuda.so.1'); copy = dict(os.environ)")
+    add_files(suite, "import safe, unsafe\ndef test_x(): assert unsafe.pid == os.getpid()")
+    done = suite.run(env={"LD_LIBRARY_PATH": project.base}).passed()
+    assert done.notes == f"unsafe is not preloaded, because it {said}. Each file imports it."
+    assert len(suite.noted("safe")) == 1
+
+
+def test_an_unsafe_plugin_means_fresh_interpreters(suite):
+    suite.install(
+        "busy",
+        "import threading, time; pid = os.getpid(); threading.Thread(target=time.sleep, args=[600], daemon=True).start()",
+    )
+    add_files(suite, "import busy\ndef test_x(): assert busy.pid == os.getpid()")
+    assert "a pytest plugin starts a thread" in suite.run("--", "-p", "busy").passed().notes
+
+
+@pytest.mark.parametrize("body", ["os.abort()", "raise OSError('no driver')"])
+def test_a_package_that_cannot_be_imported_fails_only_its_files(suite, body):
+    suite.install("broken", body)
+    add_files(suite, "import broken\ndef test_x(): pass")
+    suite.add(d="def test_d(): pass")
+    assert sorted(suite.run().outcomes.values()) == ["error", "error", "error", "passed"]
+
+
+def test_import_time_code_sees_each_leases_count(suite):
+    suite.install("torch", "count = len(os.environ['CUDA_VISIBLE_DEVICES'].split(','))")
+    add_files(
+        suite,
+        "import torch\ndef test_x(): assert torch.count == 1\n@pytest.mark.gpu(2)\ndef test_x2(): assert torch.count == 2",
+    )
+    suite.run().passed()
+    assert len(suite.noted("torch")) == 2
+
+
+def test_a_package_that_reads_the_rank_is_imported_by_each_rank(suite):
+    suite.install("ranked", "rank = os.environ.get('RANK')")
+    suite.add(
+        a="import ranked\n@pytest.mark.distributed(2)\ndef test_a(rank): assert ranked.rank == str(rank)"
+    )
+    suite.run().passed()
+
+
+def test_children_are_reseeded_and_can_use_torchs_threads(suite):
+    add_files(
+        suite,
+        "import random, numpy.random, torch\n"
+        "def test_x():\n"
+        "    for name, value in enumerate([random.random(), numpy.random.rand(), torch.rand(1).item()]): note(f'draw{name}', value)\n"
+        "    assert (torch.ones(300, 300) @ torch.ones(300, 300)).sum() == 300 ** 3",
+    )
+    assert suite.run().passed().notes == ""
+    assert [len(set(suite.noted(f"draw{n}"))) for n in range(3)] == [3, 3, 3]
+
+
+def test_an_imports_temporary_folder_lasts_for_all_files_and_no_longer(suite, project):
+    suite.install(
+        "scratchy",
+        """
+        import atexit, tempfile
+        folder = tempfile.TemporaryDirectory(dir=os.environ["OUT"], prefix="made-")
+        atexit.register(folder.cleanup)
+        atexit.register(lambda: open(os.environ["OUT"] + "/flushed", "a").write("\\n"))
+        """,
+    )
+    add_files(suite, "import scratchy\ndef test_x(): assert os.path.isdir(scratchy.folder.name)")
+    suite.run("-j1").passed()
+    assert (list(project.out.glob("made-*")), len(suite.noted("flushed"))) == ([], 3)
+
+
+def test_a_forked_session_looks_like_a_fresh_one(suite):
+    suite.add(
+        a="""
+            import gc, importlib.metadata, multiprocessing, signal
+            def square(n): return n * n
+            def test_a():
+                with multiprocessing.get_context("spawn").Pool(1) as pool: assert pool.map(square, [3]) == [9]
+                note("facts", (
+                    gc.isenabled(), open("/proc/self/comm").read(), os.getsid(0) == os.getpid(), sys.path,
+                    [signal.getsignal(n) for n in (1, 2, 3, 13, 15, 17)], signal.pthread_sigmask(0, []),
+                    sorted(os.environ), len(list(importlib.metadata.distributions())), os.getcwd(),
+                ))
+        """
+    )
+    for flags in ([], ["--fresh"]):
+        suite.run(*flags).passed()
+    forked, fresh = suite.noted("facts")
+    assert forked == fresh
