@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from rigrun.testing.delegation import Delegation
 
 _DELEGATION: "pytest.StashKey[Delegation]" = pytest.StashKey()
+# One of rigrun's own, whose arguments name this plugin. It must not hand its tests on for ever.
+_IN_A_SESSION = "_rigrun_guest" in sys.modules
 _ENVIRON = pytest.StashKey[dict[str, str]]()
 
 
 def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
-    if "_rigrun_guest" in sys.modules:  # A session of rigrun's, whose arguments name this plugin.
-        pluginmanager.unregister(sys.modules[__name__])
-    else:
+    if not _IN_A_SESSION:
         pluginmanager.register(marks, "rigrun-marks")
 
 
@@ -31,7 +31,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
-    wish = marks.wish_of(item)
+    wish = {} if _IN_A_SESSION else marks.wish_of(item)
     if wish.keys() <= {"topology"} or item.config.getoption("setuponly", False):
         return None
     if _DELEGATION not in item.config.stash:
