@@ -11,6 +11,7 @@ Requests, each a tuple:                      Replies:
     ("signal", number)
     ("limit", seconds)                           ("expired",), and the tree is ended
     ("stop", stages)                             ("stopped", stopped, survivors)
+    ("clear", stages)                            the same
     ("hurry",)
     ("hold", names) + beacon and folder
     ("own", path)
@@ -19,7 +20,8 @@ Requests, each a tuple:                      Replies:
 
 "signal" and "stop" concern the command that was started last; for a "peer", "stop" concerns all.
 Stages are pairs of a signal and the seconds to wait after it; SIGKILL follows the last. "hurry"
-skips to that.
+skips to that. "clear" is a stop after which it gives up what it holds and keeps, and so can serve
+for another tree.
 """
 
 from __future__ import annotations
@@ -59,6 +61,7 @@ class Keeper:
         self.last = False  # Whether the tree ends with it.
         self.lease: tuple[int, int, list[str]] | None = None
         self.owned: list[str] = []
+        self.kept: list[int] = []
         self.wakeups, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self.statuses, self.report_status = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -98,14 +101,20 @@ class Keeper:
                 procfs.send(process, request[1])
         elif kind == "limit":
             self.deadline = time.monotonic() + request[1]
-        elif kind == "stop":
+        elif kind in ("stop", "clear"):
             running = self.names_of_members()
-            self.tell("stopped", running, self.stop(request[1]))
+            survivors = self.stop(request[1])
+            if kind == "clear" and not survivors:
+                self.release()
+                while self.kept:
+                    os.close(self.kept.pop())
+            self.tell("stopped", running, survivors)
         elif kind == "hold":
             self.lease = (descriptors[0], descriptors[1], request[1])
         elif kind == "own":
             self.owned.append(request[1])
-        # The descriptors of a "keep" simply stay open.
+        elif kind == "keep":
+            self.kept += descriptors
 
     def next_request(self) -> tuple[tuple[Any, ...], list[int]]:
         try:
@@ -308,6 +317,7 @@ class Keeper:
             except OSError:
                 continue  # The next taker finds the tree gone, and retires the record.
         os.close(beacon)
+        os.close(folder)
 
 
 def main(descriptor: str, marker: str, cgroup: str, grace: str) -> None:

@@ -181,6 +181,19 @@ class Keeper:
         self.stopping = self.leftovers is None
         self._send(("stop", [] if first == signal.SIGKILL else stages))
 
+    def clear(self) -> bool:
+        """End the tree and give up its lease. True if the keeper can now serve for another."""
+        while self.stopping:
+            self.receive()
+        self.stopping = self.leftovers is None
+        self._send(("clear", [(int(signal.SIGTERM), self.grace)]))
+        while self.stopping:
+            self.receive()
+        if self.leftovers is not None or self.survivors:
+            return False
+        self.commands = []
+        return True
+
     def hurry(self) -> None:
         """Cut short the grace of a stop or an end."""
         self._send(("hurry",))

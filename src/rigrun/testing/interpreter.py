@@ -96,14 +96,14 @@ class Interpreter:
     def new_number(self) -> int:
         return next(self._numbers)
 
-    def new_keeper(self, wanted: Wanted) -> tuple[Keeper, bool]:
-        """A keeper for a session, and whether it was forked."""
+    def new_keeper(self, wanted: Wanted) -> tuple[Keeper, Parent | None]:
+        """A keeper for a session, and the parent that it is to go back to if it was forked."""
         for _ in range(_TRIES):
             with contextlib.suppress(ParentLost):  # It was trimmed, or killed for memory.
                 if not (parent := self.parents and self.parents.find(wanted)):
                     break
-                return Keeper(self._grace, parent), True
-        return Keeper(self._grace), False
+                return parent.take_keeper(self._grace), parent
+        return Keeper(self._grace), None
 
     def close(self) -> None:
         if self.parents:

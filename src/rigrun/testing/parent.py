@@ -16,6 +16,7 @@ from rigrun.gpus.waiting import WaitCancelled
 from rigrun.guest import procfs, wire
 from rigrun.model.units import format_duration
 from rigrun.model.work import Cancel
+from rigrun.process.keeper import Keeper
 from rigrun.testing.preload_plan import Use
 from rigrun.testing.units import Step
 
@@ -43,12 +44,32 @@ class Parent:
         self.importing = ""  # The last name that it began to import.
         self.reads: frozenset[str] = frozenset()  # Variables, also in the parents above it.
         self.branches: dict[tuple[Step, int], Parent] = {}
+        self._spare: list[Keeper] = []
         self._socket = channel
         self._process = procfs.find(pid)
         self._lock = threading.Lock()
 
     def await_ready(self, cancel: Cancel) -> None:
         self._receive(cancel, float("inf"))
+
+    def take_keeper(self, grace: float) -> Keeper:
+        """A used one if there is any: forking and ending a large process is much of a file's cost."""
+        while True:
+            with self._lock:
+                if not self._spare:
+                    break
+                keeper = self._spare.pop()
+            if keeper.tree.living_keeper():
+                return keeper
+            keeper.close()
+        return Keeper(grace, self)
+
+    def take_back(self, keeper: Keeper) -> None:
+        with self._lock:
+            if not self.is_lost:
+                self._spare.append(keeper)
+                return
+        keeper.close()
 
     def fork_keeper(self, channel: int, marker: int, cgroup: str, grace: float) -> int:
         return self._fork(("keep", marker, cgroup, grace), channel)
@@ -80,6 +101,8 @@ class Parent:
         with self._lock:
             self.is_lost = True
             self._socket.close()
+        while self._spare:
+            self._spare.pop().close()
 
     def kill(self) -> None:
         self.close()

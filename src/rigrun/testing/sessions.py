@@ -23,6 +23,7 @@ from rigrun.process.keeper import Keeper
 from rigrun.process.pipes import Pipes
 from rigrun.testing.crew import Crew
 from rigrun.testing.interpreter import Interpreter
+from rigrun.testing.parent import Parent
 from rigrun.testing.units import Placement, Step
 from rigrun.testing.warm import Wanted
 from rigrun.testing.worker import Worker
@@ -85,10 +86,10 @@ def open_session(
         folder = interpreter.scratch / str(number := interpreter.new_number())
         stack.callback(folders.remove, str(folder))
         wanted = wanted_by(session, interpreter, pool, cancel, observer)
-        keeper, is_forked = interpreter.new_keeper(structs.replace(wanted, own_variables=own))
+        keeper, parent = interpreter.new_keeper(structs.replace(wanted, own_variables=own))
         leases: list[Lease] = []
         pipes = stack.enter_context(contextlib.closing(Pipes()))
-        stack.callback(_end_tree, keeper, leases, observer)
+        stack.callback(_end_tree, keeper, parent, leases, observer)
         keeper.keep([claim.fileno() for claim in ports.claims])
         if need.count:
             tree, title = keeper.tree, session.title
@@ -100,9 +101,7 @@ def open_session(
         for rank, variables in enumerate(ranks):
             record = _prefixing(rank, observer.output) if len(ranks) > 1 else observer.output
             worker = Worker(rank, record)
-            env = (
-                ({} if is_forked else base) | variables | (lease.variables if lease else _hidden())
-            )
+            env = ({} if parent else base) | variables | (lease.variables if lease else _hidden())
             worker.start(keeper, pipes, interpreter.argv("session"), interpreter.folder, env, base)
             stack.callback(worker.close)
             above = Path(session.basetemp, str(number)) if session.basetemp else folder
@@ -122,8 +121,14 @@ def _made(folder: Path) -> Path:
     return folder
 
 
-def _end_tree(keeper: Keeper, leases: Sequence[Lease], observer: Observer) -> None:
-    if survivors := keeper.close().survivors:
+def _end_tree(
+    keeper: Keeper, parent: Parent | None, leases: Sequence[Lease], observer: Observer
+) -> None:
+    if parent and keeper.clear():
+        for lease in leases:
+            lease.release()  # For what a rigrun inside the lease has left in the pool.
+        parent.take_back(keeper)
+    elif survivors := keeper.close().survivors:
         observer.survivors(survivors)
     elif leases:
         leases[0].release()  # The keeper has done so, unless it was killed.

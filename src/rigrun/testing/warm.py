@@ -121,6 +121,8 @@ class WarmParents:
             branch.kill()
             self._bar(name or step.package, hazard, wanted.gpus)
             return None
+        for key in [key for key, each in parent.branches.items() if each.is_lost]:
+            _close(parent.branches.pop(key))
         counted = not wanted.gpus or not branch.reads.isdisjoint(_OF_THE_LEASE)
         parent.branches[step, wanted.gpus if counted else _ANY_COUNT] = branch
         return branch
@@ -141,9 +143,13 @@ class WarmParents:
             parent.branches.pop(key).close()
 
     def close(self) -> None:
-        for parent, key in _edges(self._root):
-            parent.branches[key].close()
-        self._root.close()
+        _close(self._root)
+
+
+def _close(top: Parent) -> None:
+    for parent, key in _edges(top):
+        parent.branches[key].close()
+    top.close()
 
 
 def _mask_kept_by(loaded: Loaded) -> str:

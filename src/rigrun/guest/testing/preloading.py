@@ -120,6 +120,7 @@ def _load_plugins(arguments: list[str], barred: list[str]) -> list[dict[str, Any
     # Whatever is wrong, the session that looks for the tests will meet it too, and say it.
     with contextlib.suppress(BaseException), warnings.catch_warnings():
         pytest.main(arguments_for(arguments), [Stop()])
+    shortcuts.build_config(arguments_for(arguments))
     sys.path[:] = path
     sys.meta_path[:] = [
         each for each in sys.meta_path if each in finders or not hasattr(each, "mark_rewrite")

@@ -18,7 +18,7 @@ from .discovering import Discovering
 from .last_words import LastWords
 from .link import Link
 from .running import Running
-from .shortcuts import KnownDistributions
+from .shortcuts import KnownDistributions, use_spare_config
 from .taming import Taming
 from .tripwire import Preloaded, Tripwire
 
@@ -40,6 +40,7 @@ def run(link: Link, preloaded: Preloaded) -> None:
     else:
         task = Running(order, link, tripwire)
     plugins = [marks, LastWords(link), task, taming, tripwire, KnownDistributions()]
+    use_spare_config()
     status = pytest.main(arguments_for(order["arguments"]), plugins)
     link.send("finished", int(status), _peak_memory())
     with contextlib.suppress(EOFError):

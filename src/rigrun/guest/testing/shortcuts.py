@@ -1,4 +1,4 @@
-"""Does once, in a warm parent, searches that pytest would repeat at the start of every session."""
+"""Does once, in a warm parent, work that pytest would repeat at the start of every session."""
 
 from __future__ import annotations
 
@@ -8,10 +8,12 @@ import importlib.metadata
 import sys
 from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 import pytest
 
 _with_plugins: list[importlib.metadata.Distribution] | None = None
+_spare_config: pytest.Config | None = None
 
 
 def prepare(config: pytest.Config) -> None:
@@ -32,6 +34,29 @@ def prepare(config: pytest.Config) -> None:
             members = vars(plugin).items()
             names = [n for n, value in members if n.startswith("pytest_") or _may_be_fixture(value)]
             vars(plugin)["__dir__"] = functools.partial(list, names)
+
+
+def build_config(arguments: list[str]) -> None:
+    """A session begins by registering pytest's own plugins, which is the same for all."""
+    global _spare_config
+    with contextlib.suppress(Exception):  # The session will meet that too, and say what it is.
+        _spare_config = sys.modules["_pytest.config"].get_config(arguments)
+
+
+def use_spare_config() -> None:
+    """For the next call of pytest.main, whose arguments must be those of `build_config`."""
+    module, spare = vars(sys.modules["_pytest.config"]), _spare_config
+    original = module.get("get_config")
+
+    def get_config(args: list[str], plugins: Any = None, **_: object) -> object:
+        module["get_config"] = original
+        assert spare
+        given = spare.InvocationParams(args=args, plugins=plugins, dir=spare.invocation_params.dir)
+        vars(spare)["invocation_params"] = given
+        return spare
+
+    if spare:
+        module["get_config"] = get_config
 
 
 def _has_plugins(distribution: importlib.metadata.Distribution) -> bool:

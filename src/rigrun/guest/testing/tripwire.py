@@ -45,6 +45,7 @@ class Tripwire:
         self._path = list(sys.path)
         self._unseen = dict(preloaded.origins)
         self._seen: list[str] = []
+        self._innocent: set[object] = set()  # pytest repeats some imports thousands of times.
         self._undo: list[tuple[object, str, object, object]] = []
 
     def changes(self) -> Changes:
@@ -56,10 +57,11 @@ class Tripwire:
     def pytest_load_initial_conftests(self) -> None:
         if not self._unseen:
             return
+        innocent = self._innocent
         notice, original, by_name = self._notice, builtins.__import__, importlib.import_module
 
         def __import__(name, globals=None, locals=None, fromlist=(), level=0):  # type: ignore[no-untyped-def]
-            if not level:
+            if not level and name not in innocent:
                 notice(name)
             return original(name, globals, locals, fromlist, level)
 
@@ -85,6 +87,7 @@ class Tripwire:
     def _notice(self, name: object) -> None:
         package = name.partition(".")[0] if isinstance(name, str) else ""
         if package not in self._unseen:
+            self._innocent.add(name)
             return
         self._check(package)
         del self._unseen[package]
