@@ -53,7 +53,7 @@ class Parent:
         self._receive(cancel, float("inf"))
 
     def take_keeper(self, grace: float) -> Keeper:
-        """A used one if there is any: forking and ending a large process is much of a file's cost."""
+        """A used one if possible: a fork and an exit of a large process are costly."""
         while True:
             with self._lock:
                 if not self._spare:
