@@ -82,10 +82,10 @@ def test_a_broken_pyproject_of_no_concern_to_rigrun_is_left_alone(load):
 
 
 def test_every_setting_is_documented():
-    page = (ROOT / "docs/settings.md").read_text()
-    names = set(setting_names()) - {"run", "gpu", "test"}
+    page = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))
+    names = set(setting_names())
     assert [name for name in names if not re.search(rf"(\||`,) `{name}", page)] == []
-    assert set(POWERS) <= names
+    assert {name.partition(".*")[0] for name in POWERS} <= names
 
 
 def test_numbers_and_booleans_are_text_as_they_were_written(load):

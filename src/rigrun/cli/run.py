@@ -48,6 +48,7 @@ _SLOW_SNAPSHOT = 3.0
 @click.option("--dry-run", is_flag=True, help="Show the jobs and their GPU needs; run nothing.")
 @click.option("--allow-sudo", is_flag=True, help="Let steps call sudo on this machine.")
 @click.option("--no-containers", is_flag=True, help="Run container jobs on the host.")
+@click.option("--offline", is_flag=True, help="Fetch no action or workflow; use the cache.")
 @click.option("--strict", is_flag=True, help="Fail if a macOS or Windows job cannot be run.")
 @click.option("--plain", is_flag=True, help="Print every line, also on a terminal.")
 @json_option
@@ -64,6 +65,7 @@ def command(
     dry_run: bool,
     allow_sudo: bool,
     no_containers: bool,
+    offline: bool,
     strict: bool,
     plain: bool,
     as_json: bool,
@@ -80,6 +82,7 @@ def command(
         allow_sudo=allow_sudo,
         strict=strict,
         containers=not no_containers,
+        offline=offline,
     )
     projects = {root: _open_project(root, config) for root in dict.fromkeys(map(root_of, files))}
     plans = load_plans(files)

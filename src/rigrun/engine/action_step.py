@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from rigrun.engine.actions.checks import unsupported_inputs
 from rigrun.engine.actions.registry import find_action
-from rigrun.engine.preview import unsupported_inputs
 from rigrun.engine.running_job import RunningJob
 from rigrun.engine.step_log import StepLog
 from rigrun.model.errors import RigrunError, suggest
@@ -72,6 +72,7 @@ class _Context:
         self.workspace = job.folder.workspace
         self.private = job.folder.private
         self.home = job.folder.home
+        self.settings = job.settings
 
     def host_path(self, path: str) -> Path:
         if path == "~" or path.startswith("~/"):

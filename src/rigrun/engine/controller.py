@@ -31,6 +31,7 @@ class Setup(Struct, frozen=True):
     most_without_lease: int
     allow_sudo: bool
     strict: bool
+    containers: bool
 
 
 class Controller:
@@ -193,6 +194,7 @@ class Controller:
             allow_sudo=self._setup.allow_sudo,
             labels=leg.labels,
             may_lack_gpus=leg.demand.may_lack_gpus,
+            containers=self._setup.containers,
         )
         thread = threading.Thread(target=self._execute, args=(spec, cancel), name=leg.key)
         thread.start()

@@ -71,7 +71,9 @@ class LocalExecutor:
             watch = JobWatch(cancel, folder.sudo, masker, lambda: self._stray(lease, keeper))
             sandbox = HostSandbox(keeper)
             environment = JobEnvironment(inherited, layer, folder, lease, sandbox.inside)
-            job = RunningJob(spec, dialect, sandbox, folder, environment, watch, masker, emit)
+            job = RunningJob(
+                spec, dialect, sandbox, folder, environment, watch, masker, emit, self._settings
+            )
             result = run_job(job)
             if names := imported_from_checkout(folder.python):
                 job.warn(

@@ -1,14 +1,15 @@
 """What can be said of a run before it starts: for `--dry-run`, and to refuse it early."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct, structs
 
-from rigrun.engine.actions.registry import MODULES, find_action
+from rigrun.engine.actions.checks import action_problems
+from rigrun.engine.containers.checks import container_problems
 from rigrun.engine.expansion import Placed, expand, place
 from rigrun.engine.schedule import ancestors
 from rigrun.model.errors import InputError, Problem
-from rigrun.model.plan import ActionCall, Constant, Entries, Job, Node, Plan
+from rigrun.model.plan import Job, Node, Plan
 from rigrun.model.scope import JobOutcome, Leg, RunFacts, Scope
 from rigrun.model.settings import Settings
 from rigrun.workflow.dialect import Dialect
@@ -93,40 +94,22 @@ def refuse_certain_errors(plan: Plan, previews: Sequence[JobPreview]) -> None:
 
 
 def find_unsupported(
-    plan: Plan, previews: Sequence[JobPreview], *, containers: bool
+    plan: Plan, previews: Sequence[JobPreview], settings: Settings, *, containers: bool
 ) -> list[Problem]:
     problems = list(plan.unsupported)
+    if plan.concurrency:
+        problems.append(Problem("`concurrency` is not supported yet", "", plan.concurrency.place))
     for each in previews:
         if each.open_question or each.error or not all(leg.other_system for leg in each.legs):
-            problems += _in_job(each.job, containers)
+            problems += _in_job(each.job, containers, settings)
     return with_source_lines(plan, dict.fromkeys(problems))
 
 
-def _in_job(job: Job, containers: bool) -> Iterator[Problem]:
+def _in_job(job: Job, containers: bool, settings: Settings) -> Iterator[Problem]:
     yield from job.unsupported
-    if job.container and containers:
-        hint = "--no-containers runs the job's steps on the host."
-        yield Problem("`container` is not supported yet", hint, job.container.place)
-    for step in job.steps:
-        if not isinstance(call := step.work, ActionCall):
-            continue
-        action = find_action(call.name)
-        if action is None:
-            hint = f"The built-in actions are {', '.join(MODULES)}."
-            yield Problem(f"the action `{call.name}` is not supported yet", hint, call.place)
-            continue
-        for key, value in call.inputs.entries if isinstance(call.inputs, Entries) else ():
-            if isinstance(key, Constant) and isinstance(value, Constant):
-                given = {str(key.value).lower(): "" if value.value is None else str(value.value)}
-                for message in unsupported_inputs(call.name, action.unsupported, given):
-                    yield Problem(message, "", key.place)
-
-
-def unsupported_inputs(
-    action: str, unsupported: Mapping[str, tuple[str, ...]], given: Mapping[str, str]
-) -> list[str]:
-    return [
-        f"the input `{name}` of {action} is not supported yet"
-        for name, value in given.items()
-        if name in unsupported and value.lower() not in ("", *map(str.lower, unsupported[name]))
-    ]
+    for name in ("concurrency", "environment", "call"):
+        if part := getattr(job, name):
+            what = "A job's `uses` (a reusable workflow)" if name == "call" else f"`{name}`"
+            yield Problem(f"{what} is not supported yet", "", part.place)
+    yield from container_problems(job, containers=containers)
+    yield from action_problems(job, settings)

@@ -15,6 +15,7 @@ from rigrun.model.events import Emit, Event
 from rigrun.model.masking import Masker
 from rigrun.model.plan import Constant, Entries, Node
 from rigrun.model.scope import Runner, Scope, Status, StepOutcome
+from rigrun.model.settings import Settings
 from rigrun.model.work import JobSpec
 from rigrun.process.sandbox import Sandbox
 from rigrun.workflow.dialect import Dialect
@@ -31,7 +32,9 @@ class RunningJob:
         watch: JobWatch,
         masker: Masker,
         emit: Emit,
+        settings: Settings,
     ) -> None:
+        self.settings = settings
         self.spec = spec
         self.dialect = dialect
         self.sandbox = sandbox

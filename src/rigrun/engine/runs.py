@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct, structs
 
@@ -39,6 +40,8 @@ class Request(Struct, frozen=True, kw_only=True):
     allow_sudo: bool = False
     strict: bool = False
     containers: bool = True
+    offline: bool = False
+    event_data: dict[str, Any] = {}
 
 
 class Run:
@@ -64,6 +67,8 @@ class Run:
             vars=settings.vars | request.vars,
             secrets=settings.secrets | request.secrets,
             env=settings.env | request.env,
+            event_data=request.event_data,
+            offline=request.offline,
         )
         previews = preview(select_jobs(plan, request.jobs), facts, dialect, settings)
         refuse_certain_errors(plan, previews)
@@ -78,8 +83,9 @@ class Run:
             most_without_lease=request.most_without_lease or settings.run.jobs or max(cores, 4),
             allow_sudo=request.allow_sudo or settings.run.allow_sudo,
             strict=request.strict,
+            containers=request.containers,
         )
-        self.unsupported = find_unsupported(plan, previews, containers=request.containers)
+        self.unsupported = find_unsupported(plan, previews, settings, containers=request.containers)
         self.masker = Masker(facts.secrets.values())
 
     def check(self, executor: Executor[JobSpec, JobResult]) -> None:

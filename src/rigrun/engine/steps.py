@@ -1,10 +1,11 @@
 """Runs one job's steps, in a sandbox that is ready for them."""
 
+from rigrun.engine.containers.variables import declare_container_variables
 from rigrun.engine.running_job import RunningJob
 from rigrun.engine.step import StepRun
 from rigrun.model import events
 from rigrun.model.errors import RigrunError
-from rigrun.model.plan import Constant, Entries, Node, Step
+from rigrun.model.plan import Step
 from rigrun.model.scope import Result
 from rigrun.model.work import JobResult
 
@@ -41,26 +42,9 @@ def _begin(job: RunningJob) -> None:
         job.declared = job.declare(job.declared, dialect.texts(layer, scope), layer)
     job.declared = job.declare(job.declared, scope.run.env)
     if plan.container:
-        _stand_in_for_container(job, plan.container)
+        declare_container_variables(job, plan.container)
     for layer in plan.defaults:
         job.defaults |= dialect.texts(layer, job.scope())
-
-
-def _stand_in_for_container(job: RunningJob, node: Node) -> None:
-    container = job.dialect.data(node, job.scope())
-    details = container if isinstance(container, dict) else {"image": container}
-    if not details.get("image"):
-        return
-    message = f"runs on the host, and not in the container {details['image']}"
-    if isinstance(volumes := details.get("volumes"), list):
-        message += "; it lacks the volumes " + ", ".join(map(str, volumes))
-    job.warn(message)
-    for key, value in node.entries if isinstance(node, Entries) else ():
-        if isinstance(key, Constant) and key.value == "env":
-            # The workflow's and the job's own variables win over the container's.
-            values = job.dialect.texts(value, job.scope())
-            new = {name: values[name] for name in values.keys() - job.declared.values.keys()}
-            job.declared = job.declare(job.declared, new, value)
 
 
 def _take_step(job: RunningJob, number: int, step: Step) -> bool:

@@ -70,6 +70,16 @@ class Step(Struct, frozen=True):
     continue_on_error: Node | None = None
 
 
+class WorkflowCall(Struct, frozen=True):
+    """What a job has in place of steps, if it runs another workflow."""
+
+    name: str  # Without its version: "./.github/workflows/x.yml", "owner/repo/path/x.yml".
+    version: str
+    place: Place
+    inputs: Node | None = None
+    secrets: Node | None = None  # A mapping, or the text "inherit".
+
+
 class Job(Struct, frozen=True):
     id: str
     place: Place
@@ -79,6 +89,10 @@ class Job(Struct, frozen=True):
     strategy: Node | None = None
     runs_on: Node | None = None
     container: Node | None = None
+    services: Node | None = None
+    concurrency: Node | None = None
+    environment: Node | None = None  # A deployment's target, and not variables.
+    call: WorkflowCall | None = None
     # Outermost first: the workflow's, then the job's. Each is a mapping of variables.
     env: tuple[Node, ...] = ()
     # Outermost first. Each is a mapping with the keys "shell" and "working-directory".
@@ -104,6 +118,10 @@ class Input(Struct, frozen=True):
 class Trigger(Struct, frozen=True):
     event: str
     inputs: tuple[Input, ...] = ()
+    filters: dict[str, tuple[str, ...]] = {}  # Such as "branches" and "paths-ignore".
+    # For a workflow that others call:
+    secrets: tuple[Input, ...] = ()
+    outputs: dict[str, Node] = {}
 
 
 class Plan(Struct, frozen=True):
@@ -113,5 +131,6 @@ class Plan(Struct, frozen=True):
     triggers: tuple[Trigger, ...]
     jobs: tuple[Job, ...]  # In the file's order. Every name in `needs` is one of their ids.
     title: Node | None = None
+    concurrency: Node | None = None
     # As Job.unsupported, for syntax that concerns every job.
     unsupported: tuple[Problem, ...] = ()

@@ -37,6 +37,9 @@ class RunFacts(Struct, frozen=True):
     vars: dict[str, str] = {}
     secrets: dict[str, str] = {}
     env: dict[str, str] = {}  # From --env and the settings; above the workflow's and job's.
+    event_data: dict[str, Any] = {}  # What is known of the event, laid over its payload.
+    attempt: int = 1
+    offline: bool = False  # Actions and workflows come only from the cache.
 
 
 class Leg(Struct, frozen=True):
@@ -81,6 +84,7 @@ class Runner(Struct, frozen=True):
     tool_cache: str
     event_file: str
     host_workspace: str  # The workspace as rigrun sees it.
+    containers: dict[str, Any] = {}  # "container" and "services", as the `job` context has them.
 
 
 class Scope(Struct, frozen=True):
@@ -93,4 +97,8 @@ class Scope(Struct, frozen=True):
     env: dict[str, str] = {}
     steps: dict[str, StepOutcome] = {}
     step: str = ""  # The current step's id, or a name made up for it.
+    # Inside a called workflow or an action, these take the place of the run's.
+    inputs: dict[str, Any] | None = None
+    secrets: dict[str, str] | None = None
+    jobs: dict[str, JobOutcome] = {}  # For the outputs of a called workflow.
     step_files: dict[str, str] = {}  # Variable -> path, for each of Dialect.step_files.

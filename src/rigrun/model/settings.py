@@ -10,7 +10,10 @@ from typing import Annotated, Any, TypeAlias
 import msgspec
 from msgspec import Meta, Struct
 
+from rigrun.model.action_settings import ActionSettings, CacheSettings
+from rigrun.model.container_settings import ContainerSettings, RunnerContainer
 from rigrun.model.errors import InputError, Place, Problem, suggest
+from rigrun.model.tables import Size, Table
 from rigrun.model.units import GIB, parse_size
 
 SYSTEM_FILE = Path("/etc/rigrun/config.toml")
@@ -22,6 +25,10 @@ POWERS = (
     "fake-gpus",
     "secrets",
     "gpu.busy-above",
+    "cache",
+    "containers",
+    "runners.*.container",
+    "run.allow-environments",
     "run.allow-sudo",
     "run.min-free-disk",
     "run.server-url",
@@ -32,17 +39,10 @@ _OWN_TABLE = re.compile(rb"(?m)^[\s\[]*(tool\s*\.\s*)?rigrun\s*[.\]=]")
 Key: TypeAlias = tuple[str, ...]
 
 
-class Size(int):
-    """Bytes, written with a unit."""
-
-
-class Table(Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
-    pass
-
-
 class RunSettings(Table, frozen=True):
     jobs: Annotated[int, Meta(ge=1)] | None = None
     allow_sudo: bool = False
+    allow_environments: tuple[str, ...] = ()
     all_gpus: Annotated[int, Meta(ge=1)] = 1
     include_ignored: tuple[str, ...] = ()
     min_free_disk: Size = Size(GIB)
@@ -55,6 +55,10 @@ class GpuSettings(Table, frozen=True):
 
 class NeedSettings(Table, frozen=True):
     gpus: Annotated[int, Meta(ge=0)] | None = None
+
+
+class RunnerSettings(NeedSettings, frozen=True):
+    container: RunnerContainer = RunnerContainer()
 
 
 class FileNeed(Table, frozen=True):
@@ -98,8 +102,11 @@ class Settings(Table, frozen=True):
     run: RunSettings = RunSettings()
     gpu: GpuSettings = GpuSettings()
     test: TestSettings = TestSettings()
+    actions: ActionSettings = ActionSettings()
+    cache: CacheSettings = CacheSettings()
+    containers: ContainerSettings = ContainerSettings()
     jobs: dict[str, NeedSettings] = {}
-    runners: dict[str, NeedSettings] = {}
+    runners: dict[str, RunnerSettings] = {}
     env: dict[str, str] = {}
     vars: dict[str, str] = {}
     secrets: dict[str, str] = {}
@@ -169,10 +176,9 @@ def _read(path: Path, *, trusted: bool) -> dict[str, Any]:
     except msgspec.ValidationError as error:
         faults = [_at_key(path, text, *fault) for fault in _faults(table, Settings)]
         raise InputError.of(faults) from error
-    if powers := [name for name in POWERS if not trusted and _has(table, name)]:
+    if keys := [key for name in POWERS if not trusted for key in _present(table, name)]:
         hint = f"Move it to ~/.config/rigrun/config.toml, or trust this file: --config {path.name}"
         refusal = "cannot be set by a checkout's own settings"
-        keys = (tuple(name.split(".")) for name in powers)
         raise InputError.of(_at_key(path, text, key, refusal, hint) for key in keys)
     return _anchor_paths(table, path.parent)
 
@@ -208,7 +214,7 @@ def _faults(value: object, kind: Any, key: Key = ()) -> Iterator[tuple[Key, str,
     for name, inner in value.items():
         if name in known:
             yield from _faults(inner, known[name], (*key, name))
-        elif key[:1] == ("runners",) and isinstance(inner, dict):
+        elif key[:1] == ("runners",) and len(key) == 2 and isinstance(inner, dict):
             label = toml_key(".".join((key[1], name, *_nested_names(inner))))
             yield (*key, name), "is not a setting", f"Quote a label with dots: [runners.{label}]"
         else:
@@ -257,9 +263,11 @@ def _at_key(path: Path, text: str, key: Key, message: str, hint: str) -> Problem
     return Problem(message, hint, Place(str(path), len(before), len(before[-1]) + 1), line)
 
 
-def _has(table: dict[str, Any], dotted: str) -> bool:
+def _present(table: dict[str, Any], dotted: str) -> Iterator[Key]:
+    """The keys that a name stands for, in which "*" is any one part."""
     first, _, rest = dotted.partition(".")
-    return first in table and (not rest or _has(table[first], rest))
+    for name in (name for name in table if first in ("*", name)):
+        yield from ((name, *key) for key in _present(table[name], rest)) if rest else [(name,)]
 
 
 def _anchor_paths(table: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -268,6 +276,9 @@ def _anchor_paths(table: dict[str, Any], folder: Path) -> dict[str, Any]:
         for key in ("home", "pool")
         if table.get(key)
     }
+    if mapped := table.get("actions", {}).get("map"):
+        folders = {k: os.path.abspath(folder / os.path.expanduser(v)) for k, v in mapped.items()}
+        table = table | {"actions": table["actions"] | {"map": folders}}
     return table | paths
 
 

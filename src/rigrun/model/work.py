@@ -33,6 +33,7 @@ class JobSpec(Struct, frozen=True):
     allow_sudo: bool = False
     labels: tuple[str, ...] = ()
     may_lack_gpus: bool = False  # Whether a step may run with a mask that leaves it no GPU.
+    containers: bool = True  # Otherwise a container job runs on the host.
 
 
 class JobResult(Struct, frozen=True):

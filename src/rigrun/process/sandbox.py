@@ -48,6 +48,13 @@ class Sandbox(Protocol):
         readers, during later calls.
         """
 
+    @property
+    def host(self) -> "Sandbox":
+        """Runs programs on the host, in the same process tree."""
+
+    def bring(self, program: Path) -> list[str]:
+        """The start of an argv that runs one of the host's programs in here."""
+
     def inside(self, path: Path) -> str:
         """What commands call a path of the host."""
 
@@ -95,6 +102,13 @@ class HostSandbox:
                 obeyed = verdict
         self._streams.await_end([read for read, _ in pipes], _LINGER)
         return keeper.exit or Exit(1, trouble=f"could not end {', '.join(keeper.survivors)}")
+
+    @property
+    def host(self) -> Sandbox:
+        return self
+
+    def bring(self, program: Path) -> list[str]:
+        return [str(program)]
 
     def inside(self, path: Path) -> str:
         return str(path)

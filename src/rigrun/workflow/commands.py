@@ -15,6 +15,13 @@ class SetVariable(Struct, frozen=True):
     value: str
 
 
+class SaveState(Struct, frozen=True):
+    """For the same action's later parts."""
+
+    name: str
+    value: str
+
+
 class AddPath(Struct, frozen=True):
     folder: str
 
@@ -46,5 +53,13 @@ class FailStep(Struct, frozen=True):
 
 
 Command: TypeAlias = (
-    SetOutput | SetVariable | AddPath | AddMask | AddSummary | Annotate | Print | FailStep
+    SetOutput
+    | SetVariable
+    | SaveState
+    | AddPath
+    | AddMask
+    | AddSummary
+    | Annotate
+    | Print
+    | FailStep
 )

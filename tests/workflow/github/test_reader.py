@@ -86,9 +86,6 @@ def test_the_path_is_kept_as_given_and_names_an_unnamed_plan(tmp_path, monkeypat
 @pytest.mark.parametrize(
     ("key", "text"),
     [
-        ("services", "services: {db: postgres}"),
-        ("concurrency", "concurrency: gpu"),
-        ("environment", "environment: {name: pypi}"),
         ("snapshot", "snapshot: base"),
         ("background", "steps: [{run: serve, background: true}]"),
         ("wait", "steps: [{wait: server}]"),
@@ -101,13 +98,6 @@ def test_syntax_that_cannot_run_yet_is_named(tmp_path, key, text):
     (problem,) = load_job(tmp_path, text).unsupported
     assert problem.message == f"`{key}` is not supported yet"
     assert pointed_at(problem).startswith(f"{key}:")
-
-
-def test_workflow_concurrency_and_reusable_workflows_are_named(tmp_path):
-    text = "on: push\nconcurrency: all\njobs: {call: {uses: ./.github/workflows/a.yml}}"
-    plan = load(tmp_path, text)
-    assert "`concurrency`" in plan.unsupported[0].message
-    assert "reusable workflow" in plan.jobs[0].unsupported[0].message
 
 
 def test_syntax_that_asks_for_nothing_is_supported(tmp_path):

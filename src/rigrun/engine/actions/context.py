@@ -9,6 +9,7 @@ from msgspec import Struct
 from rigrun.model.errors import RigrunError
 from rigrun.model.events import Artifact
 from rigrun.model.scope import RunFacts
+from rigrun.model.settings import Settings
 from rigrun.workflow.commands import Command
 
 
@@ -40,6 +41,10 @@ class ActionContext(Protocol):
     @property
     def home(self) -> Path:
         """rigrun's home folder on the machine that runs the job."""
+
+    @property
+    def settings(self) -> Settings:
+        """Those of the machine that runs the job."""
 
     def host_path(self, path: str) -> Path:
         """Where a path in an input is: "~" is expanded, and relative means in the workspace."""

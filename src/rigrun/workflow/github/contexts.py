@@ -1,13 +1,13 @@
 """What a scope looks like to expressions, and to a step's environment."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from rigrun.model.plan import Data
-from rigrun.model.scope import Leg, Result, RunFacts, Scope
+from rigrun.model.scope import JobOutcome, Leg, Result, RunFacts, Scope
 from rigrun.workflow.github.expressions.errors import ExpressionError
 from rigrun.workflow.github.expressions.values import ExactKeys, find_key, index, to_text
-from rigrun.workflow.github.payloads import payload
+from rigrun.workflow.github.payloads import payload, refs
 
 _ARCHITECTURES = {"x86_64": "X64", "aarch64": "ARM64", "i686": "X86", "armv7l": "ARM"}
 
@@ -96,18 +96,14 @@ def _exported(scope: Scope) -> dict[str, Data]:
         "action": scope.step,
         "actor": run.actor,
         "api_url": api if is_public else f"{api}/v3",
-        "base_ref": "",
         "event_name": run.event,
         "graphql_url": f"{api}/graphql",
-        "head_ref": "",
         "job": scope.job,
-        "ref": source.ref,
-        "ref_name": source.ref.split("/", 2)[-1],
+        **refs(run),
         "ref_protected": False,
-        "ref_type": "tag" if source.ref.startswith("refs/tags/") else "branch",
         "repository": source.repository,
         "repository_owner": source.repository.rpartition("/")[0],
-        "run_attempt": "1",
+        "run_attempt": str(run.attempt),
         "run_id": str(run.id),
         "run_number": str(run.number),
         "server_url": source.server_url,
@@ -164,16 +160,13 @@ def _strategy(scope: Scope) -> Data:
 
 
 def _job(scope: Scope) -> Data:
-    if scope.status.cancelled:
-        return {"status": "cancelled"}
-    return {"status": "failure" if scope.status.failed else "success"}
+    status = scope.status
+    word = "cancelled" if status.cancelled else "failure" if status.failed else "success"
+    return {"status": word, **(scope.runner.containers if scope.runner else {})}
 
 
-def _needs(scope: Scope) -> Data:
-    return {
-        name: {"result": job.result, "outputs": {**job.outputs}}
-        for name, job in scope.needs.items()
-    }
+def _outcomes(jobs: Mapping[str, JobOutcome]) -> Data:
+    return {name: {"result": job.result, "outputs": {**job.outputs}} for name, job in jobs.items()}
 
 
 def _steps(scope: Scope) -> Data:
@@ -186,12 +179,13 @@ def _steps(scope: Scope) -> Data:
 _BUILDERS: dict[str, Callable[[Scope], Data]] = {
     "env": lambda scope: ExactKeys(scope.env),
     "github": _github,
-    "inputs": lambda scope: scope.run.inputs,
+    "inputs": lambda scope: scope.run.inputs if scope.inputs is None else scope.inputs,
     "job": _job,
+    "jobs": lambda scope: _outcomes(scope.jobs),
     "matrix": lambda scope: scope.leg.values if scope.leg and scope.leg.values else None,
-    "needs": _needs,
+    "needs": lambda scope: _outcomes(scope.needs),
     "runner": _runner,
-    "secrets": lambda scope: {**scope.run.secrets},
+    "secrets": lambda scope: {**(scope.run.secrets if scope.secrets is None else scope.secrets)},
     "steps": _steps,
     "strategy": _strategy,
     "vars": lambda scope: {**scope.run.vars},

@@ -18,7 +18,19 @@ def payload(run: RunFacts) -> dict[str, Data]:
     elif run.event == "workflow_dispatch":
         inputs: dict[str, Data] = {name: to_text(value) for name, value in run.inputs.items()}
         event |= {"inputs": inputs or None, "workflow": run.file}
-    return event
+    return event | run.event_data
+
+
+def refs(run: RunFacts) -> dict[str, Data]:
+    """The properties of the `github` context that say where the event happened."""
+    ref = run.source.ref
+    return {
+        "ref": ref,
+        "ref_name": ref.split("/", 2)[-1],
+        "ref_type": "tag" if ref.startswith("refs/tags/") else "branch",
+        "base_ref": "",
+        "head_ref": "",
+    }
 
 
 def _repository(source: Source) -> Data:

@@ -18,6 +18,7 @@ from rigrun.model.plan import (
     Step,
     Template,
     Trigger,
+    WorkflowCall,
 )
 from rigrun.workflow.document import Document
 from rigrun.workflow.github import matrix, schema
@@ -26,14 +27,9 @@ from rigrun.workflow.github.shells import parse_shell
 from rigrun.workflow.needs import resolve_needs
 from rigrun.workflow.nodes import fields, listed, literal, pairs, to_data
 
-_UNSUPPORTED_IN_JOBS = ("services", "concurrency", "environment", "snapshot", "uses")
+_UNSUPPORTED_IN_JOBS = ("snapshot",)
 _UNSUPPORTED_IN_STEPS = ("background", "wait", "wait-all", "cancel", "parallel")
-_ASKING_FOR_NOTHING: tuple[tuple[str, Data], ...] = (
-    ("services", {}),
-    ("concurrency", ""),
-    ("environment", ""),
-    ("background", False),
-)
+_ASKING_FOR_NOTHING: tuple[tuple[str, Data], ...] = (("background", False),)
 
 
 def read_workflow(root: Node, document: Document) -> Plan:
@@ -63,26 +59,24 @@ class _Reader:
             triggers=_triggers(self._workflow.get("on")),
             jobs=tuple(self._job(name, at, job, needs[name]) for name, at, job in pairs(jobs)),
             title=_unless_blank(self._workflow.get("run-name")),
-            unsupported=tuple(self._unsupported(self._root, ("concurrency",))),
+            concurrency=_unless_blank(self._workflow.get("concurrency")),
         )
 
     def _unsupported(self, node: Node, keys: tuple[str, ...]) -> Iterator[Problem]:
         for name, place, value in pairs(node):
             if name in keys and (name, to_data(value)) not in _ASKING_FOR_NOTHING:
-                what = "A job's `uses` (a reusable workflow)" if name == "uses" else f"`{name}`"
-                yield self._document.problem(f"{what} is not supported yet", place)
+                yield self._document.problem(f"`{name}` is not supported yet", place)
 
     def _job(self, name: str, place: Place, node: Node, needs: tuple[str, ...]) -> Job:
         job = fields(node)
         self._check_id(name, place)
         self._check_runner_group(fields(job.get("runs-on")).get("group"))
-        if "uses" in job:
-            self._action(job["uses"], None)
         if "matrix" in (strategy := fields(job.get("strategy"))):
             for problem in matrix.problems(strategy["matrix"]):
                 self._document.report(problem.message, problem.place or place, problem.hint)
         unsupported = list(self._unsupported(node, _UNSUPPORTED_IN_JOBS))
         steps = tuple(self._steps(job.get("steps"), {}, unsupported))
+        services = job.get("services")
         return Job(
             id=name,
             place=place,
@@ -92,6 +86,10 @@ class _Reader:
             strategy=job.get("strategy"),
             runs_on=job.get("runs-on"),
             container=_unless_blank(job.get("container")),
+            services=services if services and to_data(services) != {} else None,
+            concurrency=_unless_blank(job.get("concurrency")),
+            environment=_unless_blank(job.get("environment")),
+            call=self._call(job) if "uses" in job else None,
             env=tuple(layer["env"] for layer in (self._workflow, job) if "env" in layer),
             defaults=self._defaults + self._run_defaults(job.get("defaults")),
             timeout_minutes=job.get("timeout-minutes"),
@@ -101,6 +99,10 @@ class _Reader:
             steps=steps,
             unsupported=tuple(unsupported),
         )
+
+    def _call(self, job: dict[str, Node]) -> WorkflowCall:
+        uses = self._action(job["uses"], job.get("with"))
+        return WorkflowCall(uses.name, uses.version, uses.place, uses.inputs, job.get("secrets"))
 
     def _run_defaults(self, defaults: Node | None) -> tuple[Node, ...]:
         run = fields(defaults).get("run")
@@ -200,9 +202,18 @@ def _made_up_name(step: dict[str, Node], place: Place) -> Constant:
 def _triggers(on: Node | None) -> tuple[Trigger, ...]:
     if not isinstance(on, Entries):
         return tuple(map(Trigger, dict.fromkeys(map(literal, listed(on)))))
-    return tuple(
-        Trigger(event, tuple(_input(*pair) for pair in pairs(fields(settings).get("inputs"))))
-        for event, _, settings in pairs(on)
+    return tuple(_trigger(event, fields(settings)) for event, _, settings in pairs(on))
+
+
+def _trigger(event: str, settings: dict[str, Node]) -> Trigger:
+    outputs = ((name, fields(each)) for name, _, each in pairs(settings.get("outputs")))
+    filters = (name for name in settings if name in schema.FILTERS)
+    return Trigger(
+        event,
+        inputs=tuple(_input(*pair) for pair in pairs(settings.get("inputs"))),
+        filters={name: tuple(map(literal, listed(settings[name]))) for name in filters},
+        secrets=tuple(_input(*pair) for pair in pairs(settings.get("secrets"))),
+        outputs={name: each["value"] for name, each in outputs if "value" in each},
     )
 
 

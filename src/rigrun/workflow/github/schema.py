@@ -61,7 +61,7 @@ _CONDITION = Shape(text=True, is_condition=True)
 _FILTER_NAMES = """
     branches branches-ignore tags tags-ignore paths paths-ignore types workflows names versions
 """
-_FILTERS = dict.fromkeys(_FILTER_NAMES.split(), Shape(text=True, items=_TEXT))
+FILTERS = dict.fromkeys(_FILTER_NAMES.split(), Shape(text=True, items=_TEXT))
 _FILTERED_EVENTS = """
     branch_protection_rule check_run check_suite create delete deployment deployment_status
     discussion discussion_comment fork gollum image_version issue_comment issues label merge_group
@@ -93,7 +93,7 @@ _CALL_OUTPUT = _mapping(
     {"description": _TEXT, "value": _TEXT.using(names.WORKFLOW | names.contexts("jobs"))}, "value"
 )
 _EVENTS = {
-    **dict.fromkeys(_FILTERED_EVENTS.split(), Shape(null=True, keys=_FILTERS)),
+    **dict.fromkeys(_FILTERED_EVENTS.split(), Shape(null=True, keys=FILTERS)),
     "schedule": Shape(items=_mapping({"cron": _NAME, "timezone": _NAME}, "cron")),
     "workflow_dispatch": Shape(
         null=True, keys={"inputs": replace(_named(_DISPATCH_INPUT), null=True)}, other_keys=_ANY
