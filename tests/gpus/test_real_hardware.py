@@ -90,3 +90,27 @@ def test_a_python_lease_is_refused_once_cuda_has_started(project, cuda):
     done = project.spawn([sys.executable, project.write("main.py", program)]).wait()
     assert done.out == "init 0\n"
     assert "CUDA has already started" in done.err
+
+
+def test_cuda_starts_in_each_forked_test_file_on_its_own_card(project, cuda):
+    project.write(
+        project.base / "site-packages/loads.py", "import ctypes; ctypes.CDLL('libcuda.so.1')"
+    )
+    project.write(
+        project.base / "site-packages/starts.py",
+        "import ctypes; assert not ctypes.CDLL('libcuda.so.1').cuInit(0)",
+    )
+    test = """
+        import loads, starts, runpy, sys
+        def test_card(capsys, record_property, monkeypatch):
+            monkeypatch.setattr(sys, "argv", ["cuda.py"])
+            runpy.run_path("cuda.py")
+            record_property("cards", capsys.readouterr().out.strip())
+    """
+    for name in "abc":
+        project.write(f"test_{name}.py", test)
+    done = project.rigrun("test", "--json", env={"PYTHONPATH": project.base / "site-packages"})
+    (note,) = done.json()["notes"]
+    assert (done.code, note["message"].startswith("starts is not preloaded")) == (0, True)
+    for each in done.json()["tests"]:
+        assert each["properties"] == [["cards", each["gpus"][0]["uuid"][4:]]]
