@@ -15,7 +15,7 @@ import click
 from rigrun import __version__
 from rigrun.model.errors import Problem, RigrunError, suggest
 
-COMMANDS = ("run", "runs", "logs", "cancel", "test", "gpu", "launch", "doctor")
+COMMANDS = ("run", "check", "runs", "logs", "cancel", "rerun", "test", "gpu", "launch", "doctor")
 BUG = 3
 
 
