@@ -67,6 +67,7 @@ class _Context:
         self._job = job
         self.version = version
         self.inputs = inputs
+        self.state: dict[str, str] = {}
         self.env = env
         self.run = job.spec.scope.run
         self.workspace = job.folder.workspace

@@ -21,6 +21,10 @@ class ActionContext(Protocol):
         """By lower-case name, without surrounding blanks. Empty ones are left out."""
 
     @property
+    def state(self) -> Mapping[str, str]:
+        """What the action saved with SaveState, for its `post` part."""
+
+    @property
     def version(self) -> str:
         """What follows the "@": a tag, a branch or a commit."""
 
@@ -84,6 +88,8 @@ class Action(Struct, frozen=True):
     inputs: frozenset[str]
     # Real inputs that rigrun cannot honour, each with the values that ask for nothing.
     unsupported: Mapping[str, tuple[str, ...]] = {}
+    # Runs at the job's end, if `perform` ran and the job is succeeding.
+    post: Callable[[ActionContext], None] | None = None
 
 
 def flag(context: ActionContext, name: str, default: bool) -> bool:

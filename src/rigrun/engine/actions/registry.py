@@ -6,6 +6,9 @@ from rigrun.engine.actions.context import Action
 
 # Matched without the version, because many workflows pin a commit.
 MODULES = {
+    "actions/cache": "cache",
+    "actions/cache/restore": "cache_restore",
+    "actions/cache/save": "cache_save",
     "actions/checkout": "checkout",
     "actions/download-artifact": "download_artifact",
     "actions/setup-python": "setup_python",
