@@ -146,6 +146,10 @@ class JobEnvironment:
             env["RIGRUN_BASH_ENV"] = self._base.get("BASH_ENV", "")
         return env
 
+    def for_host(self, env: Mapping[str, str]) -> dict[str, str]:
+        """What a program on the host gets, in a step whose environment is `env`."""
+        return dict(env)
+
     def _with_layer(self, path: str) -> list[str]:
         """The Python layer goes before the caller's folders, but after the workflow's own."""
         folders = path.split(":")
