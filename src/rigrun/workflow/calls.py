@@ -1,0 +1,171 @@
+"""What passes between a job and the workflow that it calls. Names ignore case throughout."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from msgspec import structs
+
+from rigrun.model.errors import InputError, Place, Problem, suggest
+from rigrun.model.plan import (
+    Condition,
+    Constant,
+    Data,
+    Entries,
+    Input,
+    Job,
+    Node,
+    Plan,
+    Template,
+    Trigger,
+    WorkflowCall,
+)
+from rigrun.model.scope import Scope
+from rigrun.workflow.dialect import Dialect
+from rigrun.workflow.nodes import describe, from_data, literal, pairs, templates_in
+from rigrun.workflow.nodes import whole_if_possible as whole
+
+MOST_DEPTH = 10  # Levels of workflows, counting the first.
+MOST_WORKFLOWS = 50  # Different files that one workflow calls, at any depth.
+MOST_CALLED_JOBS = 10_000  # In all of a run's calls together, counting each leg.
+
+_EVENT = "workflow_call"
+_TOKEN = "github_token"  # Reaches every called workflow without being passed.
+_EMPTY: dict[str, Data] = {"boolean": False, "number": 0}
+
+
+def call_problems(job: Job, called: Plan) -> list[Problem]:
+    """What is wrong with a job's call, as far as the two files tell."""
+    if (call := job.call) is None:
+        return []
+    if not any(trigger.event == _EVENT for trigger in called.triggers):
+        hint = f"Add `{_EVENT}` to its `on`."
+        return [Problem(f"{called.file} cannot be called by a job.", hint, call.place)]
+    trigger = _trigger(called)
+    problems = list(_mismatches("input", call.inputs, trigger.inputs, call.place, called))
+    if not _inherits(call):
+        problems += _mismatches("secret", call.secrets, trigger.secrets, call.place, called)
+    declared = {each.name.lower(): each for each in trigger.inputs}
+    for name, _, value in pairs(call.inputs):
+        if (each := declared.get(name.lower())) and not _fits(value, each.type):
+            message = f"The input '{each.name}' is a {each.type}, but got {describe(value)}."
+            example = "true or false" if each.type == "boolean" else "a number"
+            problems.append(Problem(message, f"Write {example}, without quotes.", value.place))
+    return problems
+
+
+def _trigger(called: Plan) -> Trigger:
+    return next(trigger for trigger in called.triggers if trigger.event == _EVENT)
+
+
+def _inherits(call: WorkflowCall) -> bool:
+    return literal(call.secrets) == "inherit"
+
+
+def _is_spelled_out(given: Node | None) -> bool:
+    """Whether all of a mapping's names are known without evaluation."""
+    if isinstance(given, Entries):
+        return all(isinstance(key, Constant) for key, _ in given.entries)
+    return not isinstance(given, Template)
+
+
+def _mismatches(
+    noun: str, given: Node | None, declared: Sequence[Input], place: Place, called: Plan
+) -> Iterator[Problem]:
+    known = {each.name.lower(): each.name for each in declared}
+    for name, at, _ in pairs(given):
+        if name.lower() not in known:
+            hint = suggest(name, known.values()) or f"It declares no {noun}s."
+            yield Problem(f"{called.file} has no {noun} '{name}'.", hint, at)
+    passed = {name.lower() for name, _, _ in pairs(given)}
+    for each in declared if _is_spelled_out(given) else ():
+        if each.required and each.name.lower() not in passed:
+            hint = f"Pass it under `{'with' if noun == 'input' else 'secrets'}`."
+            yield Problem(f"{called.file} requires the {noun} '{each.name}'.", hint, place)
+
+
+def _fits(value: Node, kind: str) -> bool:
+    if not isinstance(value, Constant) or kind not in _EMPTY:
+        return True
+    return type(value.value) in ((bool,) if kind == "boolean" else (int, float))
+
+
+def _given(
+    noun: str, node: Node | None, call: WorkflowCall, called: Plan, scope: Scope, dialect: Dialect
+) -> dict[str, Node]:
+    """By name in lower case. Names that an expression gives are only checked here."""
+    if node and not _is_spelled_out(node):
+        node = from_data(dialect.data(node, scope), node.place)
+        if not isinstance(node, Entries):
+            hint = "Use fromJSON() to turn text into one."
+            raise InputError(f"Expected a mapping, but got {describe(node)}.", hint, node.place)
+        declared = _trigger(called).inputs if noun == "input" else _trigger(called).secrets
+        if problems := list(_mismatches(noun, node, declared, call.place, called)):
+            raise InputError.of(problems)
+    return {name.lower(): value for name, _, value in pairs(node)}
+
+
+def inputs_for(
+    call: WorkflowCall, called: Plan, scope: Scope, dialect: Dialect, unknown: Collection[str] = ()
+) -> dict[str, Data]:
+    """Typed values for all the inputs. Those named in `unknown` are left empty."""
+    declared = _trigger(called).inputs
+    values = {each.name: _EMPTY.get(each.type, "") for each in declared}
+    known = [each for each in declared if each.name not in unknown]
+    given = _given("input", call.inputs, call, called, scope, dialect) if known else {}
+    for each in known:
+        if node := given.get(each.name.lower()):
+            values[each.name] = _typed(each, node, scope, dialect)
+    for each in known:
+        if each.default and each.name.lower() not in given:
+            # In a default, `inputs` are the called workflow's own.
+            inside = structs.replace(scope, inputs=dict(values))
+            values[each.name] = _typed(each, each.default, inside, dialect)
+    return values
+
+
+def _typed(declared: Input, node: Node, scope: Scope, dialect: Dialect) -> Data:
+    try:
+        if declared.type == "boolean":
+            return dialect.flag(node, scope)
+        if declared.type == "number":
+            return whole(dialect.number(node, scope))
+        return dialect.text(node, scope)
+    except InputError as error:
+        problem = error.problems[0]
+        message = f"The input '{declared.name}': {problem.message}"
+        raise InputError(message, problem.hint, problem.place) from None
+
+
+def secrets_for(call: WorkflowCall, called: Plan, scope: Scope, dialect: Dialect) -> dict[str, str]:
+    own = scope.run.secrets if scope.secrets is None else scope.secrets
+    if _inherits(call):
+        return own
+    given = _given("secret", call.secrets, call, called, scope, dialect)
+    return {name: value for name, value in own.items() if name.lower() == _TOKEN} | {
+        each.name: dialect.text(given[each.name.lower()], scope)
+        for each in _trigger(called).secrets
+        if each.name.lower() in given
+    }
+
+
+def outputs_of(called: Plan, scope: Scope, dialect: Dialect) -> dict[str, str]:
+    return {name: dialect.text(node, scope) for name, node in _trigger(called).outputs.items()}
+
+
+def sources_of_inputs(call: WorkflowCall, called: Plan) -> dict[str, Node | None]:
+    """For each input, the node that its value comes from."""
+    given = {name.lower(): value for name, _, value in pairs(call.inputs)}
+    return {
+        each.name: given.get(each.name.lower(), each.default)
+        if _is_spelled_out(call.inputs)
+        else call.inputs
+        for each in _trigger(called).inputs
+    }
+
+
+def may_read_inputs(node: Node | Condition, names: Collection[str]) -> bool:
+    """False only if the node's value does not depend on any of these inputs."""
+    texts = [node.text] if isinstance(node, Condition) else [t.text for t in templates_in(node)]
+    read = {name.lower() for t in texts for name in re.findall(r"(?i)\binputs\b\.?([\w-]*)", t)}
+    # With no name after it, the context is indexed or taken whole.
+    return bool(names) and not read.isdisjoint({"", *map(str.lower, names)})
