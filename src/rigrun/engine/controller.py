@@ -32,6 +32,7 @@ class Setup(Struct, frozen=True):
     allow_sudo: bool
     strict: bool
     containers: bool
+    shell_on_failure: bool = False
 
 
 class Controller:
@@ -195,6 +196,7 @@ class Controller:
             labels=leg.labels,
             may_lack_gpus=leg.demand.may_lack_gpus,
             containers=self._setup.containers,
+            shell_on_failure=self._setup.shell_on_failure,
         )
         thread = threading.Thread(target=self._execute, args=(spec, cancel), name=leg.key)
         thread.start()

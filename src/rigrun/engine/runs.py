@@ -42,6 +42,7 @@ class Request(Struct, frozen=True, kw_only=True):
     containers: bool = True
     offline: bool = False
     event_data: dict[str, Any] = {}
+    shell_on_failure: bool = False
 
 
 class Run:
@@ -84,6 +85,7 @@ class Run:
             allow_sudo=request.allow_sudo or settings.run.allow_sudo,
             strict=request.strict,
             containers=request.containers,
+            shell_on_failure=request.shell_on_failure,
         )
         self.unsupported = find_unsupported(plan, previews, settings, containers=request.containers)
         self.masker = Masker(facts.secrets.values())

@@ -34,6 +34,7 @@ class JobSpec(Struct, frozen=True):
     labels: tuple[str, ...] = ()
     may_lack_gpus: bool = False  # Whether a step may run with a mask that leaves it no GPU.
     containers: bool = True  # Otherwise a container job runs on the host.
+    shell_on_failure: bool = False
 
 
 class JobResult(Struct, frozen=True):
