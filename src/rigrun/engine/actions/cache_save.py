@@ -1,0 +1,26 @@
+"""actions/cache/save."""
+
+from rigrun.engine.actions import cache_inputs
+from rigrun.engine.actions.context import Action, ActionContext
+from rigrun.model.units import format_size
+from rigrun.workflow.commands import Print
+
+# An entry is not uploaded, and every job here is on Linux.
+INPUTS = frozenset({"key", "path", "upload-chunk-size", "enablecrossosarchive"})
+
+
+def save(context: ActionContext, key: str = "") -> None:
+    """As on GitHub, nothing that goes wrong here fails the step, not even a missing input."""
+    with cache_inputs.only_warning(context, "The cache was not saved"):
+        key = key or cache_inputs.required(context, "key")
+        cache_inputs.check_key(key)
+        ref, settings = cache_inputs.refs(context)[0], context.settings
+        cache = cache_inputs.open_cache(context)
+        size = cache.save(ref, key, settings.cache.max_size, settings.run.min_free_disk)
+        if size is None:
+            context.apply(Print(f"{ref} already has '{key}', and an entry never changes"))
+        else:
+            context.apply(Print(f"Saved '{key}' ({format_size(size)}) for {ref}"))
+
+
+ACTION = Action(save, inputs=INPUTS)
