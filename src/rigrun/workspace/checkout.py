@@ -14,6 +14,7 @@ from rigrun.workspace import fetching, lfs, urls
 from rigrun.workspace.borrowing import Library
 from rigrun.workspace.clone import Clone, Target
 from rigrun.workspace.git import BRANCHES, TAGS, Git, Submodules
+from rigrun.workspace.pulls import is_own_pull
 from rigrun.workspace.sources import SourceStore
 
 
@@ -38,9 +39,14 @@ class Checkout(Struct, frozen=True):
     def own(self, folder: Path, source: Source, store: SourceStore, ref: str) -> Target:
         """Check out a ref of the run's repository. The run's own ref, or none, is the snapshot."""
         library = Library(self.git, store)
+        # As actions/checkout does, this learns of a pull request from the step's variables.
+        run_ref, base_ref = (self.git.env.get(f"GITHUB_{n}", "") for n in ("REF", "BASE_REF"))
         if not ref or source.ref in fetching.full_names(ref):
             target: Target | None = Target(source.commit, source.ref)
-        elif ref.lower() in (source.commit, source.head):
+        elif is_own_pull(ref, source.ref, run_ref):
+            target = Target(source.commit, ref)
+        elif ref.lower() == source.commit or (ref.lower() == source.head and not base_ref):
+            # HEAD stands for the snapshot, except in a pull request, whose base it may well be.
             target = Target(source.commit)
         else:
             target = library.find(ref)
