@@ -174,12 +174,8 @@ jobs:
 @pytest.mark.parametrize(
     ("job", "step", "name"),
     [
-        ("container: ubuntu", "run: date", "`container`"),
-        ("services: {db: postgres}", "run: date", "`services`"),
-        ("concurrency: one", "run: date", "`concurrency`"),
-        ("environment: production", "run: date", "`environment`"),
-        ("", "uses: actions/cache@v4", "`actions/cache`"),
-        ("", "uses: ./local", "`./local`"),
+        ("snapshot: image", "run: date", "`snapshot`"),
+        ("", "{run: date, background: true}", "`background`"),
         ("", "{uses: astral-sh/setup-uv@v6, with: {checksum: abc}}", "`checksum`"),
     ],
 )
@@ -215,13 +211,6 @@ def test_a_run_is_refused_when_the_disk_is_below_the_floor(project):
     done = project.steps("- run: date")
     assert done.code == 2
     assert "run.min-free-disk" in done.err
-
-
-def test_with_no_file_it_names_those_that_there_are(project):
-    project.write(WORKFLOW, ONE_STEP)
-    done = project.rigrun("run")
-    assert done.code == 2
-    assert WORKFLOW in done.err
 
 
 def test_the_quickstart_passes(project):

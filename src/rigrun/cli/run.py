@@ -1,33 +1,34 @@
 """`rigrun run`."""
 
 import os
-import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import click
-from msgspec import structs
 
 from rigrun.cli.attending import Attendant
 from rigrun.cli.options import config_option, json_option
 from rigrun.cli.printing import SECRETS
+from rigrun.cli.run_preparing import Project, Ready, Wishes
 from rigrun.cli.run_showing import attend
 from rigrun.cli.signals import allow_many_files
-from rigrun.cli.workflow_files import idle_job_settings, load_plans, root_of, with_jobs
-from rigrun.engine.local import LocalExecutor
-from rigrun.engine.runs import Request, Run
-from rigrun.model.errors import InputError
-from rigrun.model.scope import Source
-from rigrun.model.settings import Settings, load_settings
-from rigrun.store.runs import prepare_home
-from rigrun.workspace.snapshot import take_snapshot
-
-_SLOW_SNAPSHOT = 3.0
+from rigrun.cli.workflow_files import load_plans, root_here, root_of, with_jobs
+from rigrun.engine.runs import Request
+from rigrun.model.errors import InputError, RigrunError
+from rigrun.workflow.triggers import every_dialect
 
 
 @click.command("run")
-@click.argument("files", metavar="FILE...", nargs=-1, type=click.Path(path_type=Path))
+@click.argument("files", metavar="[FILE...]", nargs=-1, type=click.Path(path_type=Path))
 @click.option("--event", default="", help="Default: push, workflow_dispatch, or the file's first.")
+@click.option(
+    "--event-file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="A JSON payload, laid over the one that is built from git.",
+)
+@click.option("--base", default="", metavar="REF", help="What a pull request or a push builds on.")
+@click.option("--yes", "-y", is_flag=True, help="With no FILE, run without asking.")
 @click.option("--job", "job_ids", metavar="ID", multiple=True, help="Only this job and its needs.")
 @click.option("--input", "inputs", metavar="K=V", multiple=True, help="A dispatch input.")
 @click.option("--env", metavar="K=V", multiple=True, help="A variable for every step.")
@@ -56,6 +57,9 @@ _SLOW_SNAPSHOT = 3.0
 def command(
     files: tuple[Path, ...],
     event: str,
+    event_file: Path | None,
+    base: str,
+    yes: bool,
     job_ids: tuple[str, ...],
     inputs: tuple[str, ...],
     env: tuple[str, ...],
@@ -71,9 +75,13 @@ def command(
     as_json: bool,
     config: Path | None,
 ) -> int:
-    """Run GitHub workflow files on this machine's GPUs."""
+    """Run GitHub workflow files on this machine's GPUs.
+
+    With no FILE, run those of this project that the event triggers.
+    """
     request = Request(
         event=event,
+        jobs=job_ids,
         secrets=_secrets(secrets),
         inputs=_pairs("--input", inputs),
         env=_pairs("--env", env),
@@ -84,49 +92,66 @@ def command(
         containers=not no_containers,
         offline=offline,
     )
-    projects = {root: _open_project(root, config) for root in dict.fromkeys(map(root_of, files))}
-    plans = load_plans(files)
-    chosen = with_jobs(plans, job_ids)
-    runs = []
-    for root, settings in projects.items():
-        for warning in idle_job_settings(settings.jobs, plans, root):
-            click.echo(SECRETS.text(f"rigrun: warning: {warning}"), err=True)
-        prepare_home(settings.home_path, 0 if dry_run else settings.run.min_free_disk)
-        source = _snapshot(root, settings)
-        source = structs.replace(source, server_url=settings.run.server_url or source.server_url)
-        executor = LocalExecutor(settings, os.environ)
-        runs += [
-            (Run(plan, structs.replace(request, jobs=ids), source, root, settings), executor)
-            for plan, ids in chosen
-            if root_of(Path(plan.file)) == root
-        ]
+    dialects = every_dialect().items()
+    payloads = {name: each.read_payload(event_file) for name, each in dialects if event_file}
+    wishes = Wishes(request, payloads, base, dry_run, config)
+    if not files:
+        return _run_triggered(wishes, yes=yes, plain=plain, as_json=as_json)
+    runs = _prepare_named(files, wishes)
     if dry_run:
-        from rigrun.cli.dry_run import show_preview
-
-        for run, executor in runs:
-            show_preview(run, executor, as_json)
-        return 0
+        return _preview(runs, as_json)
     for run, executor in runs:
         run.check(executor)
     allow_many_files()
     return attend(Attendant(plain=plain, as_json=as_json), runs)
 
 
-def _snapshot(root: Path, settings: Settings) -> Source:
-    message = f"rigrun: still taking a snapshot of {root}; .gitignore keeps large files out of it"
-    remark = threading.Timer(_SLOW_SNAPSHOT, click.echo, [message], {"err": True})
-    remark.start()
-    try:
-        return take_snapshot(root, settings.home_path, settings.run.include_ignored)
-    finally:
-        remark.cancel()
+def _prepare_named(files: Sequence[Path], wishes: Wishes) -> list[Ready]:
+    projects = [Project(root, wishes) for root in dict.fromkeys(map(root_of, files))]
+    plans = load_plans(files)
+    chosen = with_jobs(plans, wishes.request.jobs)
+    runs = []
+    for project in projects:
+        project.warn_of_idle_settings(plans)
+        runs += [
+            project.prepare(plan, project.event_for(plan), ids)
+            for plan, ids in chosen
+            if root_of(Path(plan.file)) == project.root
+        ]
+    return runs
 
 
-def _open_project(root: Path, config: Path | None) -> Settings:
-    settings = load_settings(root, config)
-    for secret in settings.secrets.values():
-        SECRETS.add(secret)
-    return settings
+def _run_triggered(wishes: Wishes, *, yes: bool, plain: bool, as_json: bool) -> int:
+    from rigrun.cli.run_choosing import choose
+    from rigrun.cli.run_listing import confirm, is_on_terminal, show_choices
+
+    choices = choose(Project(root_here(), wishes))
+    runs = [each.ready for each in choices.files if each.ready]
+    refused = [each.file for each in choices.files if each.problems]
+    asking = bool(runs) and not (yes or wishes.dry_run) and is_on_terminal()
+    show_choices(choices, as_json=as_json, asking=asking)
+    if refused and not runs:
+        raise InputError(f"nothing was run. Refused: {', '.join(refused)}")
+    if not runs:
+        raise RigrunError(f"nothing is triggered by this {choices.event.name}", choices.hint)
+    if asking:
+        confirm(len(runs))
+    if wishes.dry_run:
+        code = _preview(runs, as_json, apart=True)
+    else:
+        allow_many_files()
+        code = attend(Attendant(plain=plain, as_json=as_json), runs, refused)
+    return code or (InputError.exit_code if refused else 0)
+
+
+def _preview(runs: Sequence[Ready], as_json: bool, *, apart: bool = False) -> int:
+    from rigrun.cli.dry_run import show_preview
+
+    for position, (run, executor) in enumerate(runs):
+        if (apart or position) and not as_json:
+            click.echo()
+        show_preview(run, executor, as_json)
+    return 0
 
 
 def _pairs(option: str, given: Iterable[str]) -> dict[str, str]:

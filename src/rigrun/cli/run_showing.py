@@ -17,13 +17,18 @@ from rigrun.report.words import state_colour, state_word
 from rigrun.store.runs import RunFolder
 
 
-def attend(attendant: Attendant, runs: Sequence[tuple[Run, Executor[JobSpec, JobResult]]]) -> int:
-    """Returns the exit code."""
+def attend(
+    attendant: Attendant,
+    runs: Sequence[tuple[Run, Executor[JobSpec, JobResult]]],
+    refused: Sequence[str] = (),
+) -> int:
+    """Returns the runs' exit code. The last verdict also names the files that were `refused`."""
     states: list[str] = []
     for run, executor in runs:
         states.append("not-run" if attendant.cancel.reason else _go(attendant, run, executor).state)
-    if len(runs) > 1:
-        attendant.say(SECRETS.text(_overall([run.plan.file for run, _ in runs], states)))
+    files = [*(run.plan.file for run, _ in runs), *refused]
+    if len(files) > 1:
+        attendant.say(SECRETS.text(_overall(files, states + ["refused"] * len(refused))))
     return attendant.exit_code(passed=set(states) == {"success"})
 
 
@@ -64,7 +69,8 @@ def _overall(files: Sequence[str], states: Sequence[str]) -> str:
         for file, state, word in zip(files, states, words, strict=True)
     ]
     stopped = not {"cancelled", "not-run"}.isdisjoint(states)
-    worst = "failure" if "failure" in states else "cancelled" if stopped else "success"
+    failed = not {"failure", "refused"}.isdisjoint(states)
+    worst = "failure" if failed else "cancelled" if stopped else "success"
     passed = f"{states.count('success')} of {counted(len(files), 'file')} passed"
     return "\n".join(
         [*lines, paint(f"Overall: {state_word(worst)} ({passed})", state_colour(worst))]

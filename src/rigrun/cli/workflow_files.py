@@ -7,6 +7,7 @@ from pathlib import Path
 from rigrun.model.errors import InputError, Problem, suggest
 from rigrun.model.plan import Plan
 from rigrun.workflow.loading import load_plan
+from rigrun.workflow.triggers import every_dialect
 from rigrun.workspace.snapshot import find_root
 
 
@@ -18,8 +19,16 @@ def root_of(file: Path) -> Path:
     return find_root(Path.cwd())
 
 
+def root_here() -> Path:
+    """The nearest folder with workflows, from ours up to the top of our repository."""
+    here = Path.cwd()
+    top = find_root(here)
+    inside = (folder for folder in (here, *here.parents) if folder.is_relative_to(top))
+    return next(filter(_workflows_in, inside), top)
+
+
 def _workflows_in(root: Path) -> list[Path]:
-    return sorted(root.glob(".github/workflows/*.y*ml"))
+    return [path for triggers in every_dialect().values() for path in triggers.files_in(root)]
 
 
 def load_plans(files: Sequence[Path]) -> list[Plan]:

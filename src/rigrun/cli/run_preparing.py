@@ -1,0 +1,108 @@
+"""Turns the flags of `rigrun run` and a plan into a run that is ready to go."""
+
+import os
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TypeAlias
+
+import click
+from msgspec import Struct, structs
+
+from rigrun.cli.printing import SECRETS
+from rigrun.cli.workflow_files import idle_job_settings
+from rigrun.engine.local import LocalExecutor
+from rigrun.engine.runs import Request, Run
+from rigrun.model.plan import Data, Plan
+from rigrun.model.scope import Source
+from rigrun.model.settings import load_settings
+from rigrun.model.work import Executor, JobResult, JobSpec
+from rigrun.store.runs import prepare_home
+from rigrun.workflow.loading import dialect_named
+from rigrun.workflow.triggers import Event, every_dialect
+from rigrun.workspace.history import History
+from rigrun.workspace.snapshot import take_snapshot
+
+_SLOW_SNAPSHOT = 3.0
+
+Ready: TypeAlias = tuple[Run, Executor[JobSpec, JobResult]]
+
+
+class Wishes(Struct, frozen=True):
+    request: Request  # Its event is empty unless one was named, and its jobs are of all files.
+    payloads: dict[str, dict[str, Data]]  # The event file, as each dialect reads it.
+    base: str
+    dry_run: bool
+    config: Path | None
+
+
+class Project:
+    """A source folder. All of its runs share one snapshot, and one look at git for an event."""
+
+    def __init__(self, root: Path, wishes: Wishes) -> None:
+        self.root = root
+        self.wishes = wishes
+        self._settings = load_settings(root, wishes.config)
+        for secret in self._settings.secrets.values():
+            SECRETS.add(secret)
+        self._events: dict[tuple[str, str], Event] = {}
+
+    def warn_of_idle_settings(self, plans: Sequence[Plan]) -> None:
+        for warning in idle_job_settings(self._settings.jobs, plans, self.root):
+            click.echo(SECRETS.text(f"rigrun: warning: {warning}"), err=True)
+
+    def event_for(self, plan: Plan) -> Event:
+        """For a file that was named, and so runs whatever happened."""
+        likely = self._likely_events(plan.dialect)
+        listed = [trigger.event for trigger in plan.triggers]
+        name = self.wishes.request.event or next((each for each in likely if each in listed), "")
+        return self._event(plan.dialect, name or dialect_named(plan.dialect).default_event(plan))
+
+    def shared_event(self, dialect: str) -> Event:
+        """For when no file is named, and the event chooses among them."""
+        request = self.wishes.request
+        usual = every_dialect()[dialect].usual_event(with_inputs=bool(request.inputs))
+        return self._event(dialect, request.event or (*self._likely_events(dialect), usual)[0])
+
+    def prepare(self, plan: Plan, event: Event, jobs: tuple[str, ...]) -> Ready:
+        asked = self.wishes.request
+        replaced = {name.lower() for name in asked.inputs}
+        inputs = {name: text for name, text in event.inputs.items() if name.lower() not in replaced}
+        request = structs.replace(
+            asked, event=event.name, event_data=event.data, inputs=inputs | asked.inputs, jobs=jobs
+        )
+        return Run(plan, request, event.source, self.root, self._settings), self._executor
+
+    def _likely_events(self, dialect: str) -> Sequence[str]:
+        return every_dialect()[dialect].likely_events(self.wishes.payloads.get(dialect, {}))
+
+    def _event(self, dialect: str, name: str) -> Event:
+        if (dialect, name) not in self._events:
+            payload = self.wishes.payloads.get(dialect, {})
+            event = every_dialect()[dialect].event(name, self._history, payload, self.wishes.base)
+            self._events[dialect, name] = event
+        return self._events[dialect, name]
+
+    @cached_property
+    def _executor(self) -> LocalExecutor:
+        return LocalExecutor(self._settings, os.environ)
+
+    @cached_property
+    def _history(self) -> History:
+        home, run = self._settings.home_path, self._settings.run
+        prepare_home(home, 0 if self.wishes.dry_run else run.min_free_disk)
+        source = _snapshot(self.root, home, run.include_ignored)
+        return History(
+            home, structs.replace(source, server_url=run.server_url or source.server_url)
+        )
+
+
+def _snapshot(root: Path, home: Path, include_ignored: Sequence[str]) -> Source:
+    message = f"rigrun: still taking a snapshot of {root}; .gitignore keeps large files out of it"
+    remark = threading.Timer(_SLOW_SNAPSHOT, click.echo, [message], {"err": True})
+    remark.start()
+    try:
+        return take_snapshot(root, home, include_ignored)
+    finally:
+        remark.cancel()
