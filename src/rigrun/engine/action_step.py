@@ -5,70 +5,43 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from rigrun.engine.actions.checks import unsupported_inputs
-from rigrun.engine.actions.registry import find_action
-from rigrun.engine.running_job import RunningJob
-from rigrun.engine.step_log import StepLog
+from rigrun.engine.actions.context import Action, ActionContext
+from rigrun.engine.host_call import call_on_host, stop_if_asked
+from rigrun.engine.step import StepRun
 from rigrun.model.errors import RigrunError, suggest
 from rigrun.model.events import Artifact, ArtifactStored
 from rigrun.model.plan import ActionCall
-from rigrun.model.scope import Scope
 from rigrun.workflow.commands import Annotate, Command
 
 
-def run_action(
-    job: RunningJob,
-    log: StepLog,
-    apply: Callable[[Command], None],
-    call: ActionCall,
-    scope: Scope,
-    env: Mapping[str, str],
-) -> None:
-    action = find_action(call.name)
-    if action is None:
-        raise RigrunError(f"the action `{call.name}` is not supported yet")
-    given = job.dialect.texts(call.inputs, scope) if call.inputs else {}
+def built_in_inputs(run: StepRun, call: ActionCall, action: Action) -> dict[str, str]:
+    given = run.job.dialect.texts(call.inputs, run.scope()) if call.inputs else {}
     inputs = {name.lower(): value.strip() for name, value in given.items() if value.strip()}
     if refused := unsupported_inputs(call.name, action.unsupported, inputs):
         raise RigrunError("; ".join(refused))
     known = action.inputs | action.unsupported.keys()
     for name in inputs.keys() - known:
         # Only a warning on GitHub too.
-        apply(Annotate("warning", f"{call.name} has no input '{name}'. {suggest(name, known)}"))
-    action.perform(_Context(job, log, apply, call.version, inputs, env))
+        run.apply(Annotate("warning", f"{call.name} has no input '{name}'. {suggest(name, known)}"))
+    return inputs
 
 
-class _Captured:
-    """A stream that is kept, not logged."""
-
-    def __init__(self) -> None:
-        self.chunks: list[bytes] = []
-
-    def feed(self, chunk: bytes) -> None:
-        self.chunks.append(chunk)
-
-    def foresee(self, data: bytes) -> None:
-        """It holds no commands."""
+def run_built_in(
+    run: StepRun, part: Callable[[ActionContext], None], version: str, inputs: Mapping[str, str]
+) -> None:
+    part(_Context(run, version, inputs))
 
 
 class _Context:
     """See ActionContext."""
 
-    def __init__(
-        self,
-        job: RunningJob,
-        log: StepLog,
-        apply: Callable[[Command], None],
-        version: str,
-        inputs: Mapping[str, str],
-        env: Mapping[str, str],
-    ) -> None:
-        self._log = log
-        self._apply = apply
-        self._job = job
+    def __init__(self, step: StepRun, version: str, inputs: Mapping[str, str]) -> None:
+        self._step = step
+        self._job = job = step.job
         self.version = version
         self.inputs = inputs
-        self.state: dict[str, str] = {}
-        self.env = env
+        self.state = step.state
+        self.env = step.environment(step.scope())
         self.run = job.spec.scope.run
         self.workspace = job.folder.workspace
         self.private = job.folder.private
@@ -92,27 +65,15 @@ class _Context:
         env: Mapping[str, str] | None = None,
         check: bool = True,
     ) -> tuple[int, str]:
-        self.stop_if_asked()
-        output = _Captured()
-        exit = self._job.sandbox.run(
-            argv,
-            self.step_path(cwd or self.workspace),
-            self.env if env is None else env,
-            self._job.watch,
-            output,
-            self._log.errors,
-        )
-        self.stop_if_asked()
-        if check and exit.code:
-            raise RigrunError(exit.trouble or f"`{' '.join(argv)}` failed: {exit}")
-        return exit.code, os.fsdecode(b"".join(output.chunks))
+        job, errors = self._job, self._step.log.errors
+        env = job.environment.for_host(self.env if env is None else env)
+        return call_on_host(job, argv, cwd or self.workspace, env, errors, check=check)
 
     def stop_if_asked(self) -> None:
-        if self._job.watch.verdict() != "go on":
-            raise RigrunError(self._job.watch.step_stop)
+        stop_if_asked(self._job)
 
     def apply(self, command: Command) -> None:
-        self._apply(command)
+        self._step.apply(command)
 
     def holds_secret(self, text: str) -> bool:
         return self._job.masker.holds_secret(text)

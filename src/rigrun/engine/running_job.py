@@ -48,6 +48,8 @@ class RunningJob:
         self.defaults: dict[str, str] = {}
         self.steps: dict[str, StepOutcome] = {}
         self.failure = ""
+        # The working folder and whole environment of the step that failed the job.
+        self.failed_at: tuple[str, dict[str, str]] | None = None
         self.runner = Runner(
             name=os.uname().nodename,
             workspace=sandbox.inside(folder.workspace),

@@ -3,40 +3,65 @@
 import contextlib
 import math
 import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeAlias
 
 from msgspec import structs
 
-from rigrun.engine.action_step import run_action
+from rigrun.engine.enclosure import Enclosure
 from rigrun.engine.environment import after_login
 from rigrun.engine.running_job import RunningJob
 from rigrun.engine.step_log import StepLog
 from rigrun.gpus import masks
 from rigrun.model import events
 from rigrun.model.errors import InputError, RigrunError
-from rigrun.model.plan import Node, Script, Step
+from rigrun.model.plan import ActionCall, Node, Script, Step
 from rigrun.model.scope import Result, Scope, StepOutcome
+from rigrun.process.keeper import Exit
 from rigrun.workflow import commands
 
 _MOST_ANNOTATIONS = 50  # For one step. The rest are still in its log.
 
+Work: TypeAlias = Callable[["StepRun"], None]
+Task: TypeAlias = tuple["StepRun", Work]
+
 
 class StepRun:
-    """One step of a running job."""
+    """One step of a running job, with a log and events of its own."""
 
-    def __init__(self, job: RunningJob, number: int, step: Step) -> None:
+    def __init__(
+        self,
+        job: RunningJob,
+        number: int,
+        step: Step,
+        within: Enclosure | None = None,
+        *,
+        stage: str = "",
+        label: str = "",
+    ) -> None:
+        """`stage` goes before its name. `label` tells it from others that have its number."""
         self.job = job
         self.number = number
         self.step = step
-        self.name = f"step {number}"
+        self.within = within
+        self.label = label or str(number)
+        self.name = self.title = f"step {self.label}"  # The title has those of its callers too.
         self.reason = ""  # Why it failed, or was cancelled or skipped.
+        self.cancelled = False
         self.exit_code: int | None = None
         self.outputs: dict[str, str] = {}
+        self.state: dict[str, str] = {}
+        self.ran_in: tuple[str, dict[str, str]] | None = None  # A folder and an environment.
+        self.limit = self.deadline = math.inf
+        self.declared = within.over(job.declared) if within else job.declared
+        self.overrides = {*within.overrides} if within else set()
+        self.stage = stage
         self._output_names: dict[str, str] = {}  # By lower case, as each was first spelled.
         self._annotations = 0
         self._started = False
-        self._declared = job.declared
         self._files = {
-            variable: job.folder.private / f"{number}-{variable.lower()}"
+            variable: job.folder.private / f"{self.label}-{variable.lower()}"
             for variable in job.dialect.step_files
         }
         key = job.spec.key
@@ -49,62 +74,99 @@ class StepRun:
 
     def scope(self) -> Scope:
         files = {name: self.job.sandbox.inside(path) for name, path in self._files.items()}
-        name = self.step.id or f"__step_{self.number}"
-        return structs.replace(self.job.scope(self._declared), step=name, step_files=files)
+        name = self.step.id or f"__step_{self.label}"
+        scope = structs.replace(self.job.scope(self.declared), step=name, step_files=files)
+        return self.within.around(scope) if self.within else scope
 
-    def perform(self) -> StepOutcome:
-        job, step = self.job, self.step
+    def perform(self, work: Work) -> StepOutcome:
+        watch = self.job.watch
+        watch.verdict()
         result: Result = "success"
         try:
             if not self._is_wanted():
                 result = "skipped"
             else:
                 self._start()
-                job.watch.begin_step(
-                    job.seconds(step.timeout_minutes, self.scope(), math.inf), self._outlasts_cancel
-                )
-                self._work()
+                self._begin_timing()
+                work(self)
         except (RigrunError, OSError) as error:
             self._start()
             self.reason = self.reason or str(error)
-        if self._started and job.watch.step_stop:
-            self.reason = job.watch.step_stop
+        if self._started and watch.step_stop:
+            self.reason, self.cancelled = watch.step_stop, watch.step_cancelled
         if self._started and self.reason:
-            result = "cancelled" if job.watch.step_cancelled else "failure"
-        allowed = result == "failure" and self.reason != job.watch.offence and self._may_fail()
-        key, place = job.spec.key, str(step.place)
-        job.emit(
-            events.StepEnded(
-                key, self.number, self.name, result, self.reason, self.exit_code, allowed, place
-            )
-        )
+            result = "cancelled" if self.cancelled else "failure"
+        offended = bool(watch.offence) and self.reason.endswith(watch.offence)
+        allowed = result == "failure" and not offended and self._may_fail()
+        self._report_end(result, allowed)
+        watch.end_step()
         return StepOutcome(result, "success" if allowed else result, self.outputs)
 
-    def _is_wanted(self) -> bool:
-        """As on GitHub, the step's own `env` is visible to its condition and its name."""
+    def read_heading(self) -> RigrunError | None:
+        """As on GitHub, the step's own `env` is visible to its condition and its name.
+
+        Returns what is wrong with that `env`, which matters only if the step runs.
+        """
         job, step = self.job, self.step
-        job.watch.end_step()
-        bad_env: RigrunError | None = None
+        bad_env = None
         try:
             if step.env:
                 values = job.dialect.texts(step.env, self.scope())
-                self._declared = job.declare(job.declared, values, step.env)
+                self.declared = job.declare(self.declared, values, step.env)
+                self.overrides |= values.keys()
         except RigrunError as error:
-            bad_env = error  # It matters only if the step runs.
-        scope = self.scope()
+            bad_env = error
         with contextlib.suppress(InputError):
-            self.name = " ".join(job.masker.text(job.dialect.text(step.name, scope)).split())
-        wanted = not job.watch.killed and job.dialect.holds(step.condition, scope)
-        if wanted and bad_env:
+            self.name = " ".join(job.masker.text(job.dialect.text(step.name, self.scope())).split())
+        callers = f"{self.within.title} / " if self.within else ""
+        self.title = f"{self.stage} {callers}{self.name}".lstrip()
+        return bad_env
+
+    def _is_wanted(self) -> bool:
+        job = self.job
+        job.watch.end_step()
+        bad_env = self.read_heading()
+        if job.watch.killed or not job.dialect.holds(self.step.condition, self.scope()):
+            return False
+        if self._is_skipped_by_settings():
+            return False
+        if bad_env:
             raise bad_env
-        return wanted
+        return True
+
+    def _is_skipped_by_settings(self) -> bool:
+        job, call = self.job, self.step.work
+        if not job.settings.actions.skip or not isinstance(call, ActionCall):
+            return False
+        from rigrun.engine.actions.choice import full_name, is_skipped
+
+        if is_skipped(call, job.settings):
+            self.reason = f"skipped {full_name(call)}, as the setting actions.skip says"
+            job.emit(events.Annotation("notice", self.reason, job.spec.key))
+        return bool(self.reason)
 
     def _start(self) -> None:
         if not self._started:
             self._started = True
-            self.job.emit(events.StepStarted(self.job.spec.key, self.number, self.name))
+            self._report_start()
 
-    def _outlasts_cancel(self) -> bool:
+    def _report_start(self) -> None:
+        self.job.emit(events.StepStarted(self.job.spec.key, self.number, self.title))
+
+    def _report_end(self, result: Result, allowed: bool) -> None:
+        key, place = self.job.spec.key, str(self.step.place)
+        self.job.emit(
+            events.StepEnded(
+                key, self.number, self.title, result, self.reason, self.exit_code, allowed, place
+            )
+        )
+
+    def _begin_timing(self) -> None:
+        self.limit = self.job.seconds(self.step.timeout_minutes, self.scope(), math.inf)
+        self.deadline = time.monotonic() + self.limit
+        self.job.watch.begin_step(self.limit, self.outlasts_cancel)
+
+    def outlasts_cancel(self) -> bool:
         try:
             return self.job.dialect.holds(self.step.condition, self.scope())
         except InputError:
@@ -118,39 +180,52 @@ class StepRun:
             self.reason += f"\n{error}"
             return False
 
-    def _work(self) -> None:
-        job, scope = self.job, self.scope()
+    def environment(self, scope: Scope, added: Mapping[str, str] | None = None) -> dict[str, str]:
+        job = self.job
+        declared = job.declare(self.declared, added) if added else self.declared
         predefined = job.dialect.variables(scope)
-        env = job.environment.for_step(self._declared, predefined, job.added_paths, job.dialect)
-        if not isinstance(self.step.work, Script):
-            run_action(job, self.log, self.apply, self.step.work, scope, env)
-            return
-        job.refuse_empty_mask(self._declared)
+        env = job.environment.for_step(declared, predefined, job.added_paths, job.dialect)
+        self.ran_in = job.runner.workspace, env
+        return env
+
+    @contextlib.contextmanager
+    def step_files(self) -> Iterator[None]:
+        """Goes around the user's program, which gives commands through these files."""
+        self.job.refuse_empty_mask(self.declared)
         for path in self._files.values():
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o666))
-        self._run_script(self.step.work, scope, env)
+        yield
         for variable, path in self._files.items():
             if path.is_file() and path.stat().st_size:
-                for command in job.dialect.read_step_file(variable, path):
+                for command in self.job.dialect.read_step_file(variable, path):
                     self.apply(command)
 
-    def _run_script(self, script: Script, scope: Scope, env: dict[str, str]) -> None:
-        job, dialect = self.job, self.job.dialect
-
-        def setting(node: Node | None, name: str) -> str:
-            return (dialect.text(node, scope) if node else "") or job.defaults.get(name, "")
-
-        shell = dialect.shell(setting(script.shell, "shell") or None)
-        text = after_login(shell.argv, env) + shell.before + dialect.text(script.text, scope)
-        path = job.folder.private / f"{self.number}{shell.suffix}"
-        path.write_bytes(os.fsencode(text + shell.after))
-        argv = [word.replace("{0}", job.sandbox.inside(path)) for word in shell.argv]
-        cwd = os.path.join(job.runner.workspace, setting(script.directory, "working-directory"))
-        env["PWD"] = os.path.normpath(cwd)
-        exit = job.sandbox.run(argv, cwd, env, job.watch, self.log.output, self.log.errors)
+    def note_exit(self, exit: Exit) -> None:
         self.exit_code = exit.code
         if exit.code:
             self.reason = str(exit)
+
+    def run_script(self) -> None:
+        job, dialect, script, scope = self.job, self.job.dialect, self.step.work, self.scope()
+        assert isinstance(script, Script)
+        defaults = {} if self.within else job.defaults  # An action must work in any job.
+
+        def setting(node: Node | None, name: str) -> str:
+            return (dialect.text(node, scope) if node else "") or defaults.get(name, "")
+
+        env = self.environment(scope)
+        with self.step_files():
+            shell = dialect.shell(setting(script.shell, "shell") or None)
+            text = after_login(shell.argv, env) + shell.before + dialect.text(script.text, scope)
+            path = job.folder.private / f"{self.label}{shell.suffix}"
+            path.write_bytes(os.fsencode(text + shell.after))
+            argv = [word.replace("{0}", job.sandbox.inside(path)) for word in shell.argv]
+            cwd = os.path.join(job.runner.workspace, setting(script.directory, "working-directory"))
+            env["PWD"] = os.path.normpath(cwd)
+            self.ran_in = env["PWD"], env
+            self.note_exit(
+                job.sandbox.run(argv, cwd, env, job.watch, self.log.output, self.log.errors)
+            )
 
     def apply(self, command: commands.Command) -> None:
         job = self.job
@@ -161,6 +236,8 @@ class StepRun:
                 self.outputs[self._output_names.setdefault(name.lower(), name)] = value
             case commands.SetVariable(name, value):
                 self._set_variable(name, value)
+            case commands.SaveState(name, value):
+                self.state[name] = value
             case commands.AddPath(folder):
                 job.added_paths.append(folder)
             case commands.AddMask(secret):
@@ -180,7 +257,7 @@ class StepRun:
     def _set_variable(self, name: str, value: str) -> None:
         job = self.job
         # A mask is judged against the one that this step was shown, which may be its own.
-        shown = self._declared.gpus if name in masks.NAMES else job.declared.gpus
+        shown = self.declared.gpus if name in masks.NAMES else job.declared.gpus
         try:
             declared = job.declare(structs.replace(job.declared, gpus=shown), {name: value})
             if name in masks.NAMES:

@@ -45,6 +45,13 @@ class StepLog:
         masked = MaskedStream(self._masker)
         self._append(None, masked.feed(text) + masked.flush() + b"\n")
 
+    def end_line(self) -> None:
+        """For when another step is about to write to the same file."""
+        if self._mid_line:
+            self._cut_off.add(self._mid_line)
+            self._mid_line = None
+            self._write(b"\n")
+
     def _take(self, stream: "_Stream", data: bytes) -> None:
         masked = self._masked
         other = self.errors if stream is self.output else self.output

@@ -1,25 +1,46 @@
 """Runs one job's steps, in a sandbox that is ready for them."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 from rigrun.engine.containers.variables import declare_container_variables
 from rigrun.engine.running_job import RunningJob
-from rigrun.engine.step import StepRun
+from rigrun.engine.step import StepRun, Work
 from rigrun.model import events
 from rigrun.model.errors import RigrunError
-from rigrun.model.plan import Step
+from rigrun.model.plan import Script
 from rigrun.model.scope import Result
 from rigrun.model.work import JobResult
 
 
-def run_job(job: RunningJob) -> JobResult:
+def run_job(job: RunningJob, after_failure: Callable[[], None] | None = None) -> JobResult:
+    """`after_failure` is called if the job has failed, before its actions clean up."""
     outputs: dict[str, str] = {}
     steps_run = 0
-    try:
+    began = False
+    calls = None
+    with _failing(job):
         _begin(job)
-        for number, step in enumerate(job.spec.job.steps, 1):
-            steps_run += _take_step(job, number, step)
-        outputs = _outputs(job)
-    except RigrunError as error:
-        job.failure = job.failure or str(error)
+        steps = job.spec.job.steps
+        works: list[Work] = [StepRun.run_script] * len(steps)
+        if not all(isinstance(step.work, Script) for step in steps):
+            from rigrun.engine.action_calls.calls import JobCalls
+
+            calls = JobCalls(job)
+            calls.prepare()
+            for task in calls.pre_steps():
+                _take_step(*task)
+            works = calls.works()
+        began = True
+        for number, (step, work) in enumerate(zip(steps, works, strict=True), 1):
+            steps_run += _take_step(StepRun(job, number, step), work)
+    if after_failure and (job.failure or job.watch.offence or job.watch.timed_out):
+        with _failing(job):
+            after_failure()
+    with _failing(job):
+        for task in calls.post_steps() if calls else ():
+            _take_step(*task)
+        outputs = _outputs(job) if began else {}
     cancelled = job.watch.cancelled  # A cancel from here on comes too late to matter.
     _close(job)
     state: Result = "success"
@@ -28,6 +49,14 @@ def run_job(job: RunningJob) -> JobResult:
         timed_out = cancelled and job.watch.timed_out
         state = "failure" if job.failure or job.watch.offence or timed_out else "cancelled"
     return JobResult(state, job.masker.text(reason), outputs, steps_run)
+
+
+@contextmanager
+def _failing(job: RunningJob) -> Iterator[None]:
+    try:
+        yield
+    except RigrunError as error:
+        job.failure = job.failure or str(error)
 
 
 def _begin(job: RunningJob) -> None:
@@ -47,16 +76,18 @@ def _begin(job: RunningJob) -> None:
         job.defaults |= dialect.texts(layer, job.scope())
 
 
-def _take_step(job: RunningJob, number: int, step: Step) -> bool:
+def _take_step(run: StepRun, work: Work) -> bool:
     """True unless the step was skipped."""
-    job.watch.verdict()
-    run = StepRun(job, number, step)
-    outcome = run.perform()
-    job.watch.end_step()
-    if step.id:
-        job.steps = job.steps | {step.id: outcome}
-    if outcome.conclusion == "failure" and not job.failure:
-        job.failure = f"step {number} ({run.name}): {run.reason}"
+    job = run.job
+    outcome = run.perform(work)
+    if run.step.id and not run.stage:
+        job.steps = job.steps | {run.step.id: outcome}
+    failed = outcome.conclusion == "failure"
+    overran = outcome.conclusion == "cancelled" and job.watch.timed_out
+    if (failed or overran) and not job.failure and not job.failed_at:
+        job.failed_at = run.ran_in or (job.runner.workspace, run.environment(run.scope()))
+    if failed and not job.failure:
+        job.failure = f"step {run.number} ({run.title}): {run.reason}"
     return outcome.outcome != "skipped"
 
 

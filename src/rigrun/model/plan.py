@@ -113,6 +113,38 @@ class Input(Struct, frozen=True):
     required: bool = False
     default: Node | None = None
     options: tuple[str, ...] = ()
+    deprecation: str = ""  # What to tell whoever still gives it.
+
+
+class Hook(Struct, frozen=True):
+    """A part of an action that runs before all of its job's steps, or after them."""
+
+    entry: str  # A script in the action's folder, or a container's entrypoint.
+    condition: Condition
+
+
+class NodeProgram(Struct, frozen=True, tag=True):
+    script: str
+    version: int  # The major version of node that it was written for.
+
+
+class ContainerProgram(Struct, frozen=True, tag=True):
+    image: str = ""
+    dockerfile: str = ""  # In the action's folder. It is given if `image` is not.
+    entrypoint: str = ""
+    args: Node | None = None
+    env: Node | None = None
+
+
+class ActionPlan(Struct, frozen=True):
+    """An action's own file. It has a program, or else it is composite and has steps."""
+
+    inputs: tuple[Input, ...] = ()
+    program: NodeProgram | ContainerProgram | None = None
+    pre: Hook | None = None
+    post: Hook | None = None
+    steps: tuple[Step, ...] = ()
+    outputs: dict[str, Node] = {}
 
 
 class Trigger(Struct, frozen=True):

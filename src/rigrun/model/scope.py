@@ -87,6 +87,14 @@ class Runner(Struct, frozen=True):
     containers: dict[str, Any] = {}  # "container" and "services", as the `job` context has them.
 
 
+class ActionFacts(Struct, frozen=True):
+    """Of the action that a step runs, or is a part of."""
+
+    path: str = ""  # The folder of the innermost composite action, as steps see it.
+    repository: str = ""  # These two are empty for an action from the workspace.
+    ref: str = ""
+
+
 class Scope(Struct, frozen=True):
     run: RunFacts
     job: str = ""
@@ -102,3 +110,5 @@ class Scope(Struct, frozen=True):
     secrets: dict[str, str] | None = None
     jobs: dict[str, JobOutcome] = {}  # For the outputs of a called workflow.
     step_files: dict[str, str] = {}  # Variable -> path, for each of Dialect.step_files.
+    action: ActionFacts = ActionFacts()
+    job_status: Status | None = None  # Inside a composite action, where `status` is the action's.

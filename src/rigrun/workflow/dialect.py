@@ -6,7 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from rigrun.model.plan import Condition, Data, Node, Plan
+from rigrun.model.plan import ActionPlan, Condition, ContainerProgram, Data, Node, Plan
 from rigrun.model.scope import Leg, Scope
 from rigrun.workflow.commands import Command
 
@@ -42,6 +42,7 @@ class Dialect(Protocol):
     step_files: tuple[str, ...]  # Variables that each name a new, empty file for every step.
     job_minutes: float  # The default limits of a job, and of its clean-up after a cancel.
     cleanup_minutes: float
+    container_inputs: frozenset[str]  # Those that every container step takes, in lower case.
 
     def default_event(self, plan: Plan) -> str: ...
 
@@ -93,3 +94,19 @@ class Dialect(Protocol):
 
     def read_step_file(self, variable: str, path: Path) -> Sequence[Command]:
         """The commands in one of `step_files`, which is not empty, after its step."""
+
+    def read_action(self, folder: Path, shown_as: str = "") -> ActionPlan:
+        """Raises InputError with every problem of the folder's action, or if it has none.
+
+        `shown_as` stands for the folder in places and messages.
+        """
+
+    def action_variables(
+        self, inputs: Mapping[str, str], state: Mapping[str, str]
+    ) -> dict[str, str]:
+        """How an action's program is told its inputs, and what its earlier parts saved."""
+
+    def container_command(
+        self, program: ContainerProgram, inputs: Mapping[str, str], scope: Scope
+    ) -> tuple[str, tuple[str, ...]]:
+        """The entrypoint, if not the image's own, and the arguments of a container step."""

@@ -11,6 +11,7 @@ from rigrun.workflow.commands import (
     Annotate,
     FailStep,
     Print,
+    SaveState,
     SetOutput,
     SetVariable,
 )
@@ -42,7 +43,7 @@ def read_file(tmp_path):
         ("::notice line=x::hi", [Annotate("notice", "hi")]),
         ("::add-mask::one%0A two", [AddMask("one\n two"), AddMask("one"), AddMask("two")]),
         ("::debug::hidden", []),
-        ("::save-state name=a::1", []),
+        ("::save-state name=a::1", [SaveState("a", "1")]),
         ("::unknown::a", None),
         ("::error without an end", None),
         ("test_a.py::error::b", None),

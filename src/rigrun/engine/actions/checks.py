@@ -2,21 +2,23 @@
 
 from collections.abc import Iterator, Mapping
 
-from rigrun.engine.actions.registry import MODULES, find_action
-from rigrun.model.errors import Problem
+from rigrun.engine.actions.choice import built_in, is_skipped
+from rigrun.model.errors import Problem, RigrunError
 from rigrun.model.plan import ActionCall, Constant, Entries, Job
 from rigrun.model.settings import Settings
 
 
 def action_problems(job: Job, settings: Settings) -> Iterator[Problem]:
     for step in job.steps:
-        if not isinstance(call := step.work, ActionCall):
+        if not isinstance(call := step.work, ActionCall) or is_skipped(call, settings):
             continue
-        action = find_action(call.name)
+        try:
+            action = built_in(call, settings)
+        except RigrunError as error:
+            yield from (Problem(each.message, each.hint, call.place) for each in error.problems)
+            continue
         if action is None:
-            hint = f"The built-in actions are {', '.join(MODULES)}."
-            yield Problem(f"the action `{call.name}` is not supported yet", hint, call.place)
-            continue
+            continue  # Its file is read when the job starts.
         for key, value in call.inputs.entries if isinstance(call.inputs, Entries) else ():
             if isinstance(key, Constant) and isinstance(value, Constant):
                 given = {str(key.value).lower(): "" if value.value is None else str(value.value)}

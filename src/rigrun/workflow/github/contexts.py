@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 
 from rigrun.model.plan import Data
-from rigrun.model.scope import JobOutcome, Leg, Result, RunFacts, Scope
+from rigrun.model.scope import JobOutcome, Leg, Result, RunFacts, Scope, Status
 from rigrun.workflow.github.expressions.errors import ExpressionError
 from rigrun.workflow.github.expressions.values import ExactKeys, find_key, index, to_text
 from rigrun.workflow.github.payloads import payload, refs
@@ -115,6 +115,10 @@ def _exported(scope: Scope) -> dict[str, Data]:
     }
     if scope.runner:
         properties |= {"workspace": scope.runner.workspace, "event_path": scope.runner.event_file}
+    if scope.action.path:
+        properties["action_path"] = scope.action.path
+    if scope.action.repository:
+        properties |= {"action_repository": scope.action.repository, "action_ref": scope.action.ref}
     for variable, path in scope.step_files.items():
         properties[variable.removeprefix("GITHUB_").lower()] = path
     return properties
@@ -123,6 +127,7 @@ def _exported(scope: Scope) -> dict[str, Data]:
 def _github(scope: Scope) -> Data:
     return {
         **_exported(scope),
+        **({"action_status": _status_word(scope.status)} if scope.job_status else {}),
         "event": payload(scope.run),
         "repositoryUrl": scope.run.source.origin,
         "secret_source": "Actions" if scope.run.secrets else "None",
@@ -160,9 +165,12 @@ def _strategy(scope: Scope) -> Data:
 
 
 def _job(scope: Scope) -> Data:
-    status = scope.status
-    word = "cancelled" if status.cancelled else "failure" if status.failed else "success"
-    return {"status": word, **(scope.runner.containers if scope.runner else {})}
+    status = _status_word(scope.job_status or scope.status)
+    return {"status": status, **(scope.runner.containers if scope.runner else {})}
+
+
+def _status_word(status: Status) -> str:
+    return "cancelled" if status.cancelled else "failure" if status.failed else "success"
 
 
 def _outcomes(jobs: Mapping[str, JobOutcome]) -> Data:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rigrun.model.errors import InputError, suggest
-from rigrun.model.plan import Condition, Data, Entries, Node, Plan
+from rigrun.model.plan import ActionPlan, Condition, ContainerProgram, Data, Entries, Node, Plan
 from rigrun.model.scope import Leg, Scope
 from rigrun.workflow.commands import Command
 from rigrun.workflow.dialect import LogReader, Shell
@@ -24,6 +24,7 @@ class GitHubDialect:
     step_files: tuple[str, ...] = STEP_FILES
     job_minutes: float = 360
     cleanup_minutes: float = 5
+    container_inputs: frozenset[str] = frozenset({"args", "entrypoint"})
 
     def default_event(self, plan: Plan) -> str:
         events = [trigger.event for trigger in plan.triggers]
@@ -113,6 +114,27 @@ class GitHubDialect:
 
     def read_step_file(self, variable: str, path: Path) -> Sequence[Command]:
         return read_step_file(variable, path)
+
+    def read_action(self, folder: Path, shown_as: str = "") -> ActionPlan:
+        from rigrun.workflow.github.action_reader import read_action
+
+        return read_action(folder, shown_as or str(folder))
+
+    def action_variables(
+        self, inputs: Mapping[str, str], state: Mapping[str, str]
+    ) -> dict[str, str]:
+        given = {f"INPUT_{name.replace(' ', '_').upper()}": value for name, value in inputs.items()}
+        return given | {f"STATE_{name}": value for name, value in state.items()}
+
+    def container_command(
+        self, program: ContainerProgram, inputs: Mapping[str, str], scope: Scope
+    ) -> tuple[str, tuple[str, ...]]:
+        entrypoint = program.entrypoint or inputs.get("entrypoint", "")
+        if program.args:
+            return entrypoint, tuple(map(as_text, listed(_resolve(program.args, scope))))
+        # As .NET splits a command line, in which single quotes are plain characters.
+        words = re.findall(r'(?>(?:\\"|"(?>(?:\\"|[^"])*)"?|\S)+)', inputs.get("args", ""))
+        return entrypoint, tuple(re.sub(r'\\(")|"', r"\1", word) for word in words)
 
 
 def _resolve(node: Node, scope: Scope) -> Node:

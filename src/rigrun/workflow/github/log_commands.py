@@ -6,7 +6,15 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from rigrun.model.scope import Scope
-from rigrun.workflow.commands import AddMask, Annotate, Command, FailStep, Print, SetOutput
+from rigrun.workflow.commands import (
+    AddMask,
+    Annotate,
+    Command,
+    FailStep,
+    Print,
+    SaveState,
+    SetOutput,
+)
 from rigrun.workflow.github.contexts import is_debugging
 from rigrun.workflow.github.step_files import add_path, set_variable
 
@@ -131,6 +139,8 @@ class CommandReader:
                 return [Print("##[endgroup]")]
             case "set-output":
                 return [SetOutput(properties["name"], data)]
+            case "save-state":
+                return [SaveState(properties["name"], data)]
             case "set-env":
                 return [set_variable(properties["name"], data)]
             case "add-path":

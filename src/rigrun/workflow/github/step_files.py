@@ -12,6 +12,7 @@ from rigrun.workflow.commands import (
     Annotate,
     Command,
     FailStep,
+    SaveState,
     SetOutput,
     SetVariable,
 )
@@ -96,7 +97,8 @@ def _assignments(variable: str, text: str) -> Iterator[Command]:
             yield set_variable(name, value)
         elif variable == "GITHUB_OUTPUT":
             yield SetOutput(name, value)
-        # State is only ever read by the later stages of the action that saved it.
+        else:
+            yield SaveState(name, value)
 
 
 def _until(delimiter: str, lines: Iterator[tuple[int, str]]) -> str | None:

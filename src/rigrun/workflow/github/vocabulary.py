@@ -24,5 +24,10 @@ RUNNER = LEG | contexts("steps job runner env")
 STEP = RUNNER | SECRETS | _HASH_FILES
 JOB_CONDITION = JOB | _status_functions(255)
 STEP_CONDITION = RUNNER | _HASH_FILES | _status_functions(0)
+# In an action's own file:
+ACTION_DEFAULT = contexts("github strategy matrix job runner") | _HASH_FILES
+ACTION_OUTPUT = contexts("github strategy matrix job runner inputs steps env")
+ACTION_STEP = ACTION_OUTPUT | _HASH_FILES
+ACTION_CONDITION = ACTION_STEP | _status_functions(0)
 # For evaluation: the reader has already held each expression to the names of its place.
 EVERYTHING = STEP | JOB_CONDITION | contexts("jobs")

@@ -1,0 +1,50 @@
+"""Runs a program on the host for rigrun's own purposes, inside a job's process tree."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rigrun.engine.running_job import RunningJob
+from rigrun.model.errors import RigrunError
+from rigrun.process.streams import Reader
+
+
+class Captured:
+    """A stream that is kept, not logged."""
+
+    def __init__(self) -> None:
+        self._chunks: list[bytes] = []
+
+    @property
+    def text(self) -> str:
+        return os.fsdecode(b"".join(self._chunks))
+
+    def feed(self, chunk: bytes) -> None:
+        self._chunks.append(chunk)
+
+    def foresee(self, data: bytes) -> None:
+        """It holds no commands."""
+
+
+def stop_if_asked(job: RunningJob) -> None:
+    if job.watch.verdict() != "go on":
+        raise RigrunError(job.watch.step_stop)
+
+
+def call_on_host(
+    job: RunningJob,
+    argv: Sequence[str],
+    cwd: Path,
+    env: Mapping[str, str],
+    errors: Reader,
+    *,
+    check: bool,
+) -> tuple[int, str]:
+    """Returns the exit code and stdout."""
+    stop_if_asked(job)
+    output = Captured()
+    exit = job.sandbox.host.run(argv, str(cwd), env, job.watch, output, errors)
+    stop_if_asked(job)
+    if check and exit.code:
+        raise RigrunError(exit.trouble or f"`{' '.join(argv)}` failed: {exit}")
+    return exit.code, output.text
