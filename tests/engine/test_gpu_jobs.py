@@ -68,7 +68,7 @@ def test_a_dry_run_shows_the_graph_and_runs_nothing(project):
             needs: build
             runs-on: gpu-4
             strategy: {matrix: {x: '${{ fromJSON(needs.build.outputs.x) }}'}}
-            steps: [{uses: some/action@v1}]
+            steps: [{uses: astral-sh/setup-uv@v6, with: {checksum: a}}]
     """)  # fmt: skip
     out = project.rigrun("run", "--dry-run", WORKFLOW).out
     for text in (
@@ -76,7 +76,7 @@ def test_a_dry_run_shows_the_graph_and_runs_nothing(project):
         "4 GPUs  label gpu-4",
         "would fail",
         "depends on",
-        "some/action",
+        "`checksum`",
     ):
         assert text in out
     assert not (project.out / "ran").exists()

@@ -108,7 +108,8 @@ def test_a_call_of_sudo_is_masked_before_it_is_shortened(project):
 
 
 @pytest.mark.parametrize(
-    ("step", "flags"), [("rn: x", []), ("uses: some/action@v1", ["--dry-run"])]
+    ("step", "flags"),
+    [("rn: x", []), ("{uses: astral-sh/setup-uv@v6, with: {checksum: a}}", ["--dry-run"])],
 )
 def test_a_source_line_is_masked_before_it_is_shortened(project, step, flags):
     secret = "abcdefghij" * 20

@@ -93,7 +93,8 @@ class _InnerStep(StepRun):
             self.reason = _overrun(
                 self
             )  # The watch knows only the part of the limit that was left.
-        if result == "skipped":
+        # After a failure, these lines would push its evidence out of the summary.
+        if result == "skipped" and self._composite.status().succeeded:
             self.log.say(f"--- {self.title}: skipped")
         elif allowed:
             message = f"'{self.title}' failed, but is allowed to: {self.reason}"
