@@ -45,18 +45,18 @@ class Document:
         self._problems[self.problem(message, place, hint)] = None
         if len(self._problems) >= MAX_PROBLEMS:
             last = Problem(f"Stopped reading {self.file} after {MAX_PROBLEMS} problems.")
-            raise InputError.of([*self._in_order(), last])
+            raise InputError.of([*self.problems(), last])
 
     def fatal(self, message: str, place: Place, hint: str = "") -> InputError:
         """The error to raise when reading cannot go on. It includes the earlier problems."""
         self.report(message, place, hint)
-        return InputError.of(self._in_order())
+        return InputError.of(self.problems())
 
     def raise_problems(self) -> None:
         if self._problems:
-            raise InputError.of(self._in_order())
+            raise InputError.of(self.problems())
 
-    def _in_order(self) -> list[Problem]:
+    def problems(self) -> list[Problem]:
         return sorted(
             self._problems, key=lambda p: (p.place.line, p.place.column) if p.place else (0, 0)
         )

@@ -1,0 +1,1 @@
+"""What `rigrun check` finds in files, without running them."""

@@ -1,0 +1,57 @@
+"""GitHub's files, as `rigrun check` reads them."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rigrun.model.errors import InputError, Problem
+from rigrun.model.plan import ActionPlan, Node, Plan, Step
+from rigrun.workflow.document import Document
+from rigrun.workflow.github.action_reader import read_action
+from rigrun.workflow.github.filters import pattern_problems
+from rigrun.workflow.github.reader import read_workflow
+from rigrun.workflow.github.step_reader import StepReader
+from rigrun.workflow.github.untrusted import pastes
+from rigrun.workflow.linting import Paste
+from rigrun.workflow.nodes import fields
+from rigrun.workflow.yaml_tree import read_yaml
+
+
+class _Lenient(Document):
+    def raise_problems(self) -> None:
+        """They are asked for afterwards."""
+
+
+class GitHubLinter:
+    dialect = "github"
+
+    def workflow(self, path: Path) -> tuple[Plan | None, Sequence[Problem]]:
+        try:
+            document = _Lenient.read(path)
+            plan = read_workflow(read_yaml(document), document)
+        except InputError as error:
+            return None, error.problems
+        in_filters = (p for trigger in plan.triggers for p in pattern_problems(plan.file, trigger))
+        return plan, [*document.problems(), *in_filters]
+
+    def action(self, folder: Path) -> tuple[ActionPlan, Sequence[Problem]]:
+        try:
+            return read_action(folder, str(folder)), ()
+        except InputError as error:
+            place = error.problems[0].place
+            return ActionPlan(steps=_steps_in(Path(place.file)) if place else ()), error.problems
+
+    def is_action_file(self, path: Path) -> bool:
+        is_workflow = path.absolute().parent.parts[-2:] == (".github", "workflows")
+        return path.name in ("action.yml", "action.yaml") and not is_workflow
+
+    def pastes(self, step: Step, env: Sequence[Node]) -> Iterator[Paste]:
+        return pastes(step, env)
+
+
+def _steps_in(broken_action: Path) -> tuple[Step, ...]:
+    try:
+        document = Document.read(broken_action)
+        steps = fields(fields(read_yaml(document)).get("runs")).get("steps")
+        return tuple(StepReader(document, "action").read(steps, {}, []))
+    except InputError:
+        return ()

@@ -1,0 +1,39 @@
+"""The seam between `rigrun check` and a workflow language."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+
+from rigrun.model.errors import Problem
+from rigrun.model.plan import ActionPlan, Node, Plan, Step, Template
+
+
+class Paste(Struct, frozen=True):
+    """An expression in a script, whose value an outsider may choose."""
+
+    script: Template
+    offset: int
+    source: str  # Such as "github.event.issue.title".
+
+
+class Linter(Protocol):
+    """Where a reader raises, this also gives what could be read, so that its calls are checked."""
+
+    dialect: str
+
+    def workflow(self, path: Path) -> tuple[Plan | None, Sequence[Problem]]: ...
+
+    def action(self, folder: Path) -> tuple[ActionPlan, Sequence[Problem]]: ...
+
+    def is_action_file(self, path: Path) -> bool: ...
+
+    def pastes(self, step: Step, env: Sequence[Node]) -> Iterator[Paste]:
+        """For a step of a valid file. `env` has the layers around it, outermost first."""
+
+
+def linter_for(path: Path) -> Linter:
+    from rigrun.workflow.github.linter import GitHubLinter
+
+    return GitHubLinter()
