@@ -38,11 +38,11 @@ def show_choices(choices: Choices, *, as_json: bool, asking: bool) -> None:
         for problem in each.problems:
             click.echo(problem, err=True)
     heading = report.summary
-    if choices.event.against:
-        count = report.changed_files
-        changes = "the changed files are not known" if count is None else counted(count, "file")
-        heading += f": {changes}{'' if count is None else ' changed'}"
-        heading += f" {SECRETS.text(choices.event.against)}"
+    if against := SECRETS.text(choices.event.against):
+        if report.changed_files is None:
+            heading += f", {against}: path filters are not applied"
+        else:
+            heading += f": {counted(report.changed_files, 'file')} changed {against}"
     rows = [
         (
             "  " + paint(each.state.replace("-", " "), _COLOURS[each.state]),
