@@ -1,8 +1,10 @@
+import shutil
 import textwrap
 
 import pytest
 
 from tests import repositories
+from tests.shared import missing
 
 
 class Actions:
@@ -62,6 +64,11 @@ class Actions:
     @staticmethod
     def steps_of(done):
         return [(step["name"], step["state"]) for step in done.job()["steps"]]
+
+
+@pytest.fixture
+def node():
+    return shutil.which("node") or missing("node is not installed")
 
 
 @pytest.fixture

@@ -5,12 +5,7 @@ import signal
 
 import pytest
 
-from tests.shared import missing
-
-
-@pytest.fixture(autouse=True)
-def node():
-    return shutil.which("node") or missing("node is not installed")
+pytestmark = pytest.mark.usefixtures("node")
 
 
 def staged(actions, runs=""):

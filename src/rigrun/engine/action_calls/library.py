@@ -97,6 +97,7 @@ class Library:
         from rigrun.workspace.remotes import fetch_repository
 
         job, run = self._job, self._job.spec.scope.run
+        secrets = {name.upper(): value for name, value in run.secrets.items()}
         with self._git(f"fetching {repository}@{ref}") as git:
             remote = fetch_repository(
                 job.folder.home,
@@ -105,7 +106,7 @@ class Library:
                 ref,
                 run=git.run,
                 offline=run.offline,
-                token=run.secrets.get("GITHUB_TOKEN", ""),
+                token=secrets.get("GITHUB_TOKEN", ""),
             )
         if remote.note:
             job.warn(remote.note)
