@@ -8,6 +8,7 @@ from msgspec import Struct
 from rigrun.cli.printing import paint, print_json, table
 from rigrun.engine.demand import foresee_empty_mask
 from rigrun.engine.expansion import Placed
+from rigrun.engine.flow import Absent
 from rigrun.engine.preview import JobPreview
 from rigrun.engine.runs import Run
 from rigrun.model.units import counted
@@ -31,6 +32,8 @@ class JobReport(Struct):
     open_question: str
     legs: tuple[LegReport, ...]
     error: str
+    calls: str  # The workflow, whose jobs follow it.
+    not_run: str
 
 
 class Report(Struct):
@@ -57,18 +60,31 @@ def _job(
     preview: JobPreview, executor: Executor[JobSpec, JobResult], dialect: Dialect
 ) -> JobReport:
     job = preview.job
-    legs = tuple(_leg(leg, executor, dialect) for leg in preview.legs)
-    condition = " ".join(job.condition.text.split()) if job.condition else ""
-    error = str(preview.error or "")
-    return JobReport(job.id, job.needs, condition, preview.open_question, legs, error)
+    may_wait = bool(job.needs or preview.open_question)
+    legs = tuple(_leg(leg, executor, dialect, may_wait=may_wait) for leg in preview.legs)
+    not_run = preview.barrier and f"{preview.barrier} does not run"
+    if isinstance(preview.called, Absent) and not preview.called.problem:
+        _, not_run = preview.called.result
+    return JobReport(
+        id=preview.path,
+        needs=preview.needs,
+        condition=" ".join(job.condition.text.split()) if job.condition else "",
+        open_question=preview.open_question,
+        legs=legs,
+        error=str(preview.error or ""),
+        calls="@".join(filter(None, (job.call.name, job.call.version))) if job.call else "",
+        not_run=not_run,
+    )
 
 
-def _leg(leg: Placed, executor: Executor[JobSpec, JobResult], dialect: Dialect) -> LegReport:
+def _leg(
+    leg: Placed, executor: Executor[JobSpec, JobResult], dialect: Dialect, *, may_wait: bool
+) -> LegReport:
     demand = leg.demand
-    known = not (demand.waits_for_jobs and leg.job.needs)
+    known = not (demand.waits_for_jobs and may_wait)
     notes = [f"unknown label '{label}': runs here" for label in leg.unknown_labels]
-    if leg.other_system:
-        notes = [f"not run: it needs {leg.other_system}"]
+    if leg.why_not_run:
+        notes = [f"not run: {leg.why_not_run}"]
     elif known and (failure := _foreseen_failure(leg, executor, dialect)):
         notes.append(f"would fail: {failure}")
     reason = demand.reason if known else "not known yet"
@@ -96,6 +112,10 @@ def _lines(report: Report) -> Iterator[str]:
         yield paint(job.id, "cyan") + (f"  <- {', '.join(job.needs)}" if job.needs else "")
         if job.condition:
             yield f"  if {job.condition}"
+        if job.calls:
+            yield f"  calls {job.calls}"
+        if job.not_run:
+            yield paint(f"  not run: {job.not_run}", "yellow")
         if job.open_question:
             yield f"  not known yet: {job.open_question}"
         if job.error:

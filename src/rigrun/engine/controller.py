@@ -1,24 +1,33 @@
-"""Runs a plan's jobs in order, one thread for each leg, and is the only writer of the run."""
+"""Runs a flow's jobs in order, and is the only writer of the run."""
 
-import os
 import select
-import threading
-from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
 from rigrun.engine import schedule
+from rigrun.engine.announcer import Announcer
 from rigrun.engine.expansion import Placed, expand
-from rigrun.engine.preview import JobPreview
+from rigrun.engine.flow import Absent, Flow, JobCount
+from rigrun.engine.graph import Graph, OpenLeg
+from rigrun.engine.preview import JobPreview, forewarning, is_doomed
+from rigrun.engine.sites import Group, top_site
+from rigrun.engine.workers import Workers
 from rigrun.model import events
-from rigrun.model.errors import InputError, RigrunError
-from rigrun.model.events import Emit, Event, JobState, Output
+from rigrun.model.errors import InputError
+from rigrun.model.events import Emit, JobState
 from rigrun.model.plan import Job
-from rigrun.model.scope import JobOutcome, RunFacts, Scope
-from rigrun.model.settings import Settings, toml_key
+from rigrun.model.scope import RunFacts
+from rigrun.model.settings import Settings
 from rigrun.model.work import Cancel, Executor, JobResult, JobSpec
 from rigrun.workflow.dialect import Dialect
+
+if TYPE_CHECKING:
+    from rigrun.engine.concurrency import Turns
+
+_RUN = ""  # Stands for the run itself, among the keys of legs.
 
 
 class Setup(Struct, frozen=True):
@@ -26,165 +35,228 @@ class Setup(Struct, frozen=True):
     dialect_name: str
     dialect: Dialect
     settings: Settings
+    flow: Flow
     previews: Sequence[JobPreview]  # The selected jobs, each after its needs.
-    named: Sequence[str]  # The ids of those that were asked for by name.
+    named: tuple[str, ...]  # The paths of those that were asked for by name.
     most_without_lease: int
     allow_sudo: bool
     strict: bool
     containers: bool
     shell_on_failure: bool = False
+    # Takes over a leg's result from an earlier attempt, if it has one that will do.
+    reuse: Callable[[str, RunFacts, Emit], JobResult | None] | None = None
 
 
 class Controller:
-    """All its state belongs to the thread that calls `run`. Other threads post it work."""
+    """All its state belongs to the thread that calls `run`."""
 
     def __init__(self, setup: Setup, executor: Executor[JobSpec, JobResult], emit: Emit) -> None:
         self._setup = setup
         self._executor = executor
         self._emit = emit
-        self._jobs = {each.job.id: each.job for each in setup.previews}
-        self._unopened = dict(self._jobs)
-        self._outcomes: dict[str, JobOutcome] = {}
-        self._placed: dict[str, Placed] = {}
+        self._announce = Announcer(emit)
+        site = top_site(setup.flow.plan, setup.run, setup.named, setup.dialect)
+        self._top = Graph(setup.flow, site, may_reuse=bool(setup.reuse))
+        self._graphs = {_RUN: self._top}  # The others by the key of the leg that calls them.
+        self._legs: dict[str, OpenLeg] = {}
         self._slots: dict[str, schedule.Slot] = {}
-        self._cancels: dict[str, Cancel] = {}  # Of the legs that have a thread.
-        self._waits: dict[str, str] = {}
-        self._legs_left: dict[str, int] = {}
-        self._states: dict[str, list[JobState]] = {}
-        self._outputs: dict[str, dict[str, str]] = {}
-        self._told_labels: set[str] = set()
-        self._ran: set[str] = set()  # The jobs in which a step ran.
-        self._cancelled = ""
+        self._turns: Turns | None = None
+        self._count = JobCount()
+        self._moved = False  # Whether anything has happened that may let more happen.
         self._forced = False
-        self._bug: BaseException | None = None
-        self._posted: deque[Callable[[], None]] = deque()
-        self._bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-        self._threads: list[threading.Thread] = []
+        self._workers = Workers(executor, emit, partial(self._move, "running"), self._end)
 
     def run(self, cancel: Cancel, listeners: dict[int, Callable[[], None]]) -> events.RunEnded:
         """`listeners` are called, on this thread, when their descriptors are readable."""
-        handlers = {
-            self._bell: self._do_posted,
-            cancel.fileno(): lambda: self._cancel_run(cancel),
+        handlers: dict[int, Callable[[], None]] = {
+            self._workers.bell: self._workers.do_posted,
+            cancel.fileno(): partial(self._obey, cancel),
             **listeners,
         }
+        try:
+            self._fail_hopeless_jobs()
+            self._obey(cancel)
+            if not self._top.cancelled:
+                self._ask_for_turn(_RUN, [self._top.site.group])
+            while self._advance():
+                self._wait(handlers)
+        finally:
+            self._workers.close()
+            if self._turns:
+                self._turns.close()
+        if self._workers.bug:
+            raise self._workers.bug
+        if self._top.cancelled:
+            return events.RunEnded("cancelled", self._top.cancelled)
+        outcomes = self._top.outcomes.values()
+        return self._announce.verdict(outcomes, self._setup.named, strict=self._setup.strict)
+
+    def _wait(self, handlers: dict[int, Callable[[], None]]) -> None:
+        turns = self._turns.descriptors() if self._turns else {}
+        handlers = handlers | {each: partial(self._heed_turn, key) for each, key in turns.items()}
         poller = select.poll()
         for descriptor in handlers:
             poller.register(descriptor, select.POLLIN)
-        try:
-            self._fail_hopeless_jobs()
-            self._cancel_run(cancel)
-            while self._advance():
-                for descriptor, _ in poller.poll():
-                    handlers[descriptor]()
-        finally:
-            for each in self._cancels.values():
-                each.request("rigrun failed", force=True)
-            for thread in self._threads:
-                thread.join()
-            os.close(self._bell)
-        if self._bug:
-            raise self._bug
-        return self._verdict()
+        for descriptor, _ in poller.poll():
+            handlers[descriptor]()
 
     def _advance(self) -> bool:
         """Open the jobs that are ready and start the legs that may. False when all is done."""
-        for job in list(self._unopened.values()):  # In an order that lets skips cascade.
-            if all(need in self._outcomes for need in job.needs):
-                self._open(job)
-        admitted = schedule.admit(list(self._slots.values()), self._setup.most_without_lease)
-        for key, reason in admitted.items():
-            if not reason:
-                self._start(self._placed[key])
-            elif key not in self._waits:
-                self._waits[key] = reason
-                self._emit(events.JobWaiting(key, reason))
-        return bool(self._slots)
+        self._moved = True
+        while self._moved:
+            self._moved = False
+            for key, graph in list(self._graphs.items()):
+                for job in graph.ready():
+                    self._open(graph, job)
+                if key != _RUN and graph.is_done:
+                    self._return_from(key)
+            # Only now, so that no leg starts which a failure that is already known would cancel.
+            if not self._moved:
+                self._admit()
+        return bool(self._legs)
 
     def _fail_hopeless_jobs(self) -> None:
         """What is bound to go wrong is reported now, not after an hour of building."""
-        for each in self._setup.previews:
-            job, legs = each.job, [leg for leg in each.legs if not leg.other_system]
-            if each.error:
-                message = f"job {job.id} will fail if it runs: {each.error}"
-                self._emit(events.Annotation("warning", message))
-            if each.open_question or not job.needs:
-                continue
-            refusals = [leg.explain(why) for leg in legs if (why := self._refusal(leg))]
-            if refusals and len(refusals) == len(legs) and not each.conditional:
-                del self._unopened[job.id]
-                self._queue(job, each.legs)
-            elif refusals:
-                message = f"job {job.id} will fail if it runs: {refusals[0]}"
+        for each in () if self._setup.reuse else self._setup.previews:
+            if is_doomed(each, self._refusal):
+                self._queue(self._top, self._top.unopened.pop(each.job.id), each.legs)
+            elif message := forewarning(each, self._refusal):
                 self._emit(events.Annotation("warning", message))
 
     def _refusal(self, leg: Placed) -> str:
-        return "" if leg.other_system else self._executor.refusal(leg.need)
+        refusal = "" if leg.why_not_run else self._executor.refusal(leg.need)
+        return refusal and leg.explain(refusal)
 
-    def _scope_for(self, job: Job) -> Scope:
-        above = (self._outcomes[id] for id in schedule.ancestors(job, self._jobs))
-        status = schedule.status_after(above, cancelled=bool(self._cancelled))
-        needs = {id: self._outcomes[id] for id in job.needs}
-        return Scope(self._setup.run, job.id, needs, status)
-
-    def _open(self, job: Job) -> None:
-        if not all(id in self._outcomes for id in schedule.ancestors(job, self._jobs)):
-            return  # Its need was failed ahead of time, before that need's own needs had ended.
-        del self._unopened[job.id]
-        scope, dialect = self._scope_for(job), self._setup.dialect
+    def _open(self, graph: Graph, job: Job) -> None:
+        self._moved = True
+        scope, setup = graph.scope_for(job), self._setup
+        called = graph.flow.called.get(job.id)
         try:
-            if self._forced or not dialect.holds(job.condition, scope):
-                self._close_unopened(job, *self._why_not(job, scope))
+            barred = graph.abandoned or graph.barrier(job)
+            if barred or not setup.dialect.holds(job.condition, scope):
+                self._close_unopened(graph, job, *graph.why_not(job))
+            elif isinstance(called, Absent):
+                self._close_unopened(graph, job, *called.result)
             else:
-                self._queue(job, expand(job, scope, dialect, self._setup.settings))
+                legs = expand(job, scope, graph.site, setup.dialect, setup.settings)
+                self._count.add(job, graph.site.path, len(legs))
+                if called:
+                    self._call(graph, job, legs, called)
+                else:
+                    self._queue(graph, job, legs)
         except InputError as error:
-            self._close_unopened(job, "failure", str(error))
+            self._close_unopened(graph, job, "failure", str(error))
 
-    def _why_not(self, job: Job, scope: Scope) -> tuple[JobState, str]:
-        if self._cancelled:
-            return "cancelled", "the run was cancelled before it started"
-        words = {"failure": "failed", "cancelled": "was cancelled", "skipped": "did not run"}
-        for id in schedule.ancestors(job, self._jobs):
-            if (result := self._outcomes[id].result) != "success":
-                return "skipped", f"{id} {words[result]}"
-        return "skipped", f"its condition is false: {job.condition.text if job.condition else ''}"
+    def _close_unopened(self, graph: Graph, job: Job, state: JobState, reason: str) -> None:
+        self._announce.unopened(graph, job, state, reason)
+        graph.expect(job, 1)
+        graph.add(job, JobResult(state))
 
-    def _close_unopened(self, job: Job, state: JobState, reason: str) -> None:
-        self._emit(events.JobQueued(job.id, job.id, job.id))
-        self._emit(events.JobEnded(job.id, state, reason))
-        self._outcomes[job.id] = JobOutcome(schedule.combine([state]))
+    def _add(self, graph: Graph, leg: Placed, called: Graph | None = None) -> None:
+        self._legs[leg.key] = graph.legs[leg.key] = OpenLeg(leg, graph, called)
+        matrix, gated = graph.site.key + leg.job.id, bool(called or leg.group)
+        self._slots[leg.key] = schedule.Slot(
+            leg.key, matrix, leg.need, leg.leg.max_parallel, gated=gated
+        )
 
-    def _queue(self, job: Job, legs: list[Placed]) -> None:
-        refusals = [self._refusal(leg) for leg in legs]
-        self._legs_left[job.id], self._states[job.id], self._outputs[job.id] = len(legs), [], {}
+    def _queue(self, graph: Graph, job: Job, legs: list[Placed]) -> None:
+        refusals = {leg.key: self._refusal(leg) for leg in legs}
+        reuse = self._setup.reuse if graph.may_reuse(job) else None
+        graph.expect(job, len(legs))
         for leg in legs:
-            self._placed[leg.key] = leg
-            self._slots[leg.key] = schedule.Slot(leg.key, job.id, leg.need, leg.leg.max_parallel)
-            count, reason = leg.demand.count, leg.demand.reason
-            self._emit(events.JobQueued(leg.key, job.id, leg.name, count, reason, leg.labels))
+            self._add(graph, leg)
+            self._announce.queued(leg)
         for leg in legs:
-            if leg.other_system:
-                self._end(leg.key, JobResult("not-run", f"it needs {leg.other_system}"))
+            if reuse and (result := reuse(leg.key, self._setup.run, self._emit)):
+                self._close(leg.key, result, reused=True)
+            elif leg.why_not_run:
+                self._close(leg.key, JobResult("not-run", leg.why_not_run))
             else:
-                self._tell_unknown_labels(leg)
-        refused = [(leg, why) for leg, why in zip(legs, refusals, strict=True) if why]
-        for leg, why in refused:
-            self._end(leg.key, JobResult("failure", leg.explain(why)))
-        for leg, _ in refused:
-            self._fail_fast(leg)
+                self._announce.unknown_labels(leg)
+        refused = [leg for leg in legs if refusals[leg.key] and leg.key in self._legs]
+        for leg in refused:
+            self._close(leg.key, JobResult("failure", refusals[leg.key]))
+        for leg in refused:
+            self._fail_fast(graph, leg)
 
-    def _tell_unknown_labels(self, leg: Placed) -> None:
-        for label in set(leg.unknown_labels) - self._told_labels:
-            self._told_labels.add(label)
-            message = (
-                f"the label '{label}' is unknown, so its jobs run on this machine;"
-                f" [runners.{toml_key(label)}] in rigrun.toml can say how many GPUs it stands for"
+    def _call(self, graph: Graph, job: Job, legs: list[Placed], flow: Flow) -> None:
+        from rigrun.engine.calling import enter
+
+        sites = [enter(leg, graph.site, flow.plan, self._setup.dialect) for leg in legs]
+        graph.expect(job, len(legs))
+        for leg, site in zip(legs, sites, strict=True):
+            self._graphs[leg.key] = Graph(flow, site, may_reuse=graph.may_reuse(job))
+            self._add(graph, leg, self._graphs[leg.key])
+
+    def _return_from(self, key: str) -> None:
+        from rigrun.engine.calling import result_of
+
+        called, leg = self._graphs.pop(key), self._legs[key]
+        result = result_of(called.flow, called.site, called.outcomes, self._setup.dialect)
+        if result.reason:
+            self._announce.queued(leg.placed)
+            self._announce.ended(leg.placed, result)
+        self._end(key, result)
+
+    def _admit(self) -> None:
+        slots = [slot for key, slot in self._slots.items() if self._legs[key].graph.admitted]
+        for key, reason in schedule.admit(slots, self._setup.most_without_lease).items():
+            leg, slot = self._legs[key], self._slots[key]
+            if leg.called and reason:
+                leg.called.waiting = reason
+            elif reason:
+                self._announce.waiting(key, reason)
+            elif slot.gated and slot.phase == "queued":
+                self._move("gated", key)
+                inner = leg.called.site.group if leg.called else None
+                self._ask_for_turn(key, [leg.placed.group, inner])
+            else:
+                self._start(leg.placed)
+        for graph in self._graphs.values():  # Callers come before what they call.
+            for key, leg in () if graph.admitted else graph.legs.items():
+                if leg.called:
+                    leg.called.waiting = graph.waiting
+                elif graph.waiting:
+                    self._announce.waiting(key, graph.waiting)
+
+    def _ask_for_turn(self, key: str, groups: Sequence[Group | None]) -> None:
+        if not (wanted := [group for group in groups if group]):
+            self._give_turn(key)
+            return
+        if not self._turns:
+            from rigrun.engine import concurrency
+
+            self._turns = concurrency.Turns(self._setup.settings.home_path, self._setup.run)
+        self._turns.want(key, wanted)
+        self._heed_turn(key)
+
+    def _heed_turn(self, key: str) -> None:
+        if not (self._turns and (standing := self._turns.look(key))):
+            return
+        if standing.cancelled and key == _RUN:
+            self._cancel_run(standing.cancelled, force=False)
+        elif standing.cancelled:
+            self._cancel_leg(key, standing.cancelled)
+        elif not standing.waiting:
+            self._give_turn(key)
+        elif graph := self._graphs.get(key):
+            graph.waiting = standing.waiting
+            self._announce.wait_for_turn(
+                standing.waiting, whose=graph.site.name.removesuffix(" / ")
             )
-            self._emit(events.Annotation("notice", message))
+        else:
+            self._announce.waiting(key, standing.waiting)
+            self._announce.wait_for_turn(standing.waiting, key=key)
+
+    def _give_turn(self, key: str) -> None:
+        self._moved = True
+        if graph := self._graphs.get(key):
+            graph.admitted, graph.waiting = True, ""
+        elif self._slots[key].phase == "gated":
+            self._move("cleared", key)
 
     def _start(self, leg: Placed) -> None:
-        self._move(leg.key, leasing=bool(leg.need.count))
-        cancel = self._cancels[leg.key] = Cancel()
+        self._move("leasing" if leg.need.count else "running", leg.key)
         spec = JobSpec(
             key=leg.key,
             name=leg.name,
@@ -198,97 +270,57 @@ class Controller:
             containers=self._setup.containers,
             shell_on_failure=self._setup.shell_on_failure,
         )
-        thread = threading.Thread(target=self._execute, args=(spec, cancel), name=leg.key)
-        thread.start()
-        self._threads.append(thread)
+        self._workers.start(spec)
 
-    def _move(self, key: str, *, leasing: bool) -> None:
-        phase = "leasing" if leasing else "running"
+    def _move(self, phase: schedule.Phase, key: str) -> None:
         self._slots[key] = structs.replace(self._slots[key], phase=phase)
 
-    def _execute(self, spec: JobSpec, cancel: Cancel) -> None:
-        def emit(event: Event | Output) -> None:
-            self._emit(event)
-            if isinstance(event, events.JobStarted) and spec.need.count:
-                self._post(lambda: self._move(spec.key, leasing=False))
-
-        try:
-            result = self._executor.execute(spec, cancel, emit)
-        except (RigrunError, OSError) as error:
-            result = JobResult("failure", str(error))
-        except BaseException as error:
-            self._bug = self._bug or error
-            result = JobResult("failure", f"a bug in rigrun: {error!r}")
-        self._post(lambda: self._finish(spec.key, result))
-
-    def _post(self, work: Callable[[], None]) -> None:
-        self._posted.append(work)
-        os.eventfd_write(self._bell, 1)
-
-    def _do_posted(self) -> None:
-        os.eventfd_read(self._bell)
-        while self._posted:
-            self._posted.popleft()()
-
-    def _finish(self, key: str, result: JobResult) -> None:
-        del self._cancels[key]
-        self._end(key, result)
-        if result.state == "failure":
-            self._fail_fast(self._placed[key])
-
     def _end(self, key: str, result: JobResult) -> None:
-        leg = self._placed[key]
-        id = leg.job.id
-        del self._slots[key]
-        allowed = result.state == "failure" and leg.may_fail
-        self._emit(events.JobEnded(key, result.state, result.reason, allowed, result.outputs))
-        if result.steps_run:
-            self._ran.add(id)
-        self._states[id].append("success" if allowed else result.state)
-        for name, value in result.outputs.items():
-            # Legs that each set a different output all keep theirs.
-            if value or name not in self._outputs[id]:
-                self._outputs[id][name] = value
-        self._legs_left[id] -= 1
-        if not self._legs_left[id]:
-            self._outcomes[id] = JobOutcome(schedule.combine(self._states[id]), self._outputs[id])
+        leg = self._legs[key]
+        self._close(key, result)
+        if result.state == "failure":
+            self._fail_fast(leg.graph, leg.placed)
 
-    def _fail_fast(self, failed: Placed) -> None:
+    def _close(self, key: str, result: JobResult, *, reused: bool = False) -> None:
+        self._moved = True
+        leg = self._legs.pop(key)
+        del self._slots[key]
+        allowed = result.state == "failure" and leg.placed.may_fail
+        if not leg.called:
+            self._announce.ended(leg.placed, result, allowed=allowed)
+        leg.graph.close(key, result, allowed=allowed, reused=reused)
+        if self._turns:
+            self._turns.leave(key)
+
+    def _fail_fast(self, graph: Graph, failed: Placed) -> None:
         if failed.leg.fail_fast and not failed.may_fail:
-            for key in [key for key, slot in self._slots.items() if slot.job == failed.job.id]:
+            for key in [key for key, leg in graph.legs.items() if leg.placed.path == failed.path]:
                 self._cancel_leg(key, f"fail-fast, after {failed.name} failed")
 
     def _cancel_leg(self, key: str, reason: str) -> None:
-        if key in self._cancels:
-            self._cancels[key].request(reason, force=self._forced)
+        if key in self._graphs:
+            self._cancel_graph(self._graphs[key], reason)
+        elif key in self._workers.cancels:
+            self._workers.cancels[key].request(reason, force=self._forced)
         else:
-            self._end(key, JobResult("cancelled", reason))
+            self._close(key, JobResult("cancelled", reason))
 
-    def _cancel_run(self, cancel: Cancel) -> None:
+    def _cancel_graph(self, graph: Graph, reason: str) -> None:
+        self._moved = True
+        graph.cancelled = graph.cancelled or reason
+        graph.abandoned = graph.abandoned or self._forced or not graph.admitted
+        for key, leg in list(graph.legs.items()):
+            if graph.abandoned or not graph.outlasts_cancel(leg.placed.job, self._setup.dialect):
+                self._cancel_leg(key, graph.cancelled)
+
+    def _obey(self, cancel: Cancel) -> None:
         cancel.acknowledge()
-        if (cancel.reason, cancel.forced) == (self._cancelled, self._forced):
+        if cancel.reason:
+            self._cancel_run(cancel.reason, force=cancel.forced)
+
+    def _cancel_run(self, reason: str, *, force: bool) -> None:
+        if self._top.cancelled and (self._forced or not force):
             return
-        self._cancelled, self._forced = cancel.reason, cancel.forced
-        self._emit(events.RunCancelling(self._cancelled, self._forced))
-        for key in list(self._slots):
-            if self._forced or not self._outlasts_cancel(self._placed[key].job):
-                self._cancel_leg(key, self._cancelled)
-
-    def _outlasts_cancel(self, job: Job) -> bool:
-        try:
-            return self._setup.dialect.holds(job.condition, self._scope_for(job))
-        except InputError:
-            return False
-
-    def _verdict(self) -> events.RunEnded:
-        if self._cancelled:
-            return events.RunEnded("cancelled", self._cancelled)
-        if any(outcome.result == "failure" for outcome in self._outcomes.values()):
-            return events.RunEnded("failure")
-        if idle := [id for id in self._setup.named if id not in self._ran]:
-            return events.RunEnded("failure", f"nothing ran in {', '.join(idle)}")
-        if not self._ran:
-            return events.RunEnded("failure", "nothing ran")
-        if self._setup.strict and any("not-run" in states for states in self._states.values()):
-            return events.RunEnded("failure", "--strict, and some jobs cannot run on this machine")
-        return events.RunEnded("success")
+        self._forced = force
+        self._emit(events.RunCancelling(self._top.cancelled or reason, force))
+        self._cancel_graph(self._top, reason)

@@ -6,17 +6,21 @@ import re
 from msgspec import Struct, structs
 
 from rigrun.engine.demand import GPU_LABEL, Demand, gpus_needed
-from rigrun.model.plan import Job, Template
+from rigrun.engine.sites import Group, Site
+from rigrun.model.errors import InputError
+from rigrun.model.plan import Job, Node, Template
 from rigrun.model.scope import Leg, Scope
-from rigrun.model.settings import Settings
+from rigrun.model.settings import Settings, toml_key
 from rigrun.model.work import Need
 from rigrun.workflow.dialect import Dialect
+from rigrun.workflow.nodes import fields, from_data
 
 _ARCHITECTURES = {"x86_64": "x64", "aarch64": "arm64"}
 
 
 class Placed(Struct, frozen=True):
     key: str
+    path: str  # The job's.
     name: str
     job: Job
     scope: Scope
@@ -25,6 +29,17 @@ class Placed(Struct, frozen=True):
     other_system: str  # "macOS" or "Windows" for a leg that cannot run here.
     unknown_labels: tuple[str, ...]
     may_fail: bool
+    group: Group | None
+    withheld: str  # The environment that it deploys to, if it has no leave to.
+
+    @property
+    def why_not_run(self) -> str:
+        if self.withheld:
+            return (
+                f"it deploys to the environment '{self.withheld}'; to run it, pass"
+                f" --job {self.path}, or add the environment to the setting run.allow-environments"
+            )
+        return self.other_system and f"it needs {self.other_system}"
 
     @property
     def leg(self) -> Leg:
@@ -38,32 +53,69 @@ class Placed(Struct, frozen=True):
         """An executor's refusal of the need, with its cause and the way out."""
         return (
             f"because of {self.demand.reason}, it {refusal};"
-            f" `[jobs.{self.job.id}] gpus = N` in rigrun.toml sets its need"
+            f" `[jobs.{toml_key(self.path)}] gpus = N` in rigrun.toml sets its need"
         )
 
 
-def expand(job: Job, scope: Scope, dialect: Dialect, settings: Settings) -> list[Placed]:
+def expand(
+    job: Job, scope: Scope, site: Site, dialect: Dialect, settings: Settings
+) -> list[Placed]:
     legs = dialect.legs(job.strategy, scope)
-    return [place(job, structs.replace(scope, leg=leg), dialect, settings) for leg in legs]
+    return [place(job, structs.replace(scope, leg=leg), site, dialect, settings) for leg in legs]
 
 
-def place(job: Job, scope: Scope, dialect: Dialect, settings: Settings) -> Placed:
-    leg = scope.leg or Leg()
+def place(job: Job, scope: Scope, site: Site, dialect: Dialect, settings: Settings) -> Placed:
+    leg, path = scope.leg or Leg(), site.path + job.id
     labels = dialect.labels(job.runs_on, scope) if job.runs_on else ()
     name = " ".join((dialect.text(job.name, scope) if job.name else "").split()) or job.id
     if leg.label and not isinstance(job.name, Template):
         name += f" ({' '.join(leg.label.split())})"
+    environment = _environment(job.environment, scope, dialect) if job.environment else ""
+    allowed = environment.lower() in map(str.lower, settings.run.allow_environments)
     return Placed(
-        key=f"{job.id}.{leg.index + 1}" if leg.values else job.id,
-        name=name,
+        key=site.key + (f"{job.id}.{leg.index + 1}" if leg.values else job.id),
+        path=path,
+        name=site.name + name,
         job=job,
         scope=scope,
         labels=labels,
-        demand=gpus_needed(job, labels, scope, dialect, settings),
+        demand=_demand(job, path, labels, scope, dialect, settings),
         other_system=_other_system(labels),
         unknown_labels=tuple(label for label in labels if not _is_known(label, dialect, settings)),
         may_fail=bool(job.continue_on_error and dialect.flag(job.continue_on_error, scope)),
+        group=site.read_group(job.concurrency, scope, dialect),
+        withheld="" if allowed or path in site.named else environment,
     )
+
+
+def _environment(node: Node, scope: Scope, dialect: Dialect) -> str:
+    """Its name alone: the address is for after the job."""
+    if not (name := fields(node).get("name")):
+        data = dialect.data(node, scope)
+        if isinstance(data, dict) and "name" not in data:
+            raise InputError("The environment has no name.", "Add `name`.", node.place)
+        name = from_data(data["name"] if isinstance(data, dict) else data, node.place)
+    return dialect.text(name, scope).strip()
+
+
+def _demand(
+    job: Job, path: str, labels: tuple[str, ...], scope: Scope, dialect: Dialect, settings: Settings
+) -> Demand:
+    if job.call:
+        return Demand(0, "", may_lack_gpus=True)
+    if path != job.id:
+        stated = {name: each for name, each in settings.jobs.items() if each.gpus is not None}
+        name = next((name for name in setting_names(path) if name in stated), path)
+        # A job's setting is found, and cited, by its id.
+        job = structs.replace(job, id=toml_key(name))
+        settings = structs.replace(settings, jobs={job.id: stated[name]} if name in stated else {})
+    return gpus_needed(job, labels, scope, dialect, settings)
+
+
+def setting_names(path: str) -> list[str]:
+    """The tables under [jobs] that concern a job, the closest first: its own, then its callers'."""
+    ids = path.split("/")
+    return ["/".join(ids[start:end]) for end in range(len(ids), 0, -1) for start in range(end)]
 
 
 def _other_system(labels: tuple[str, ...]) -> str:

@@ -1,74 +1,153 @@
 """What can be said of a run before it starts: for `--dry-run`, and to refuse it early."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct, structs
 
 from rigrun.engine.actions.checks import action_problems
 from rigrun.engine.containers.checks import container_problems
 from rigrun.engine.expansion import Placed, expand, place
+from rigrun.engine.flow import Absent, Flow, JobCount
 from rigrun.engine.schedule import ancestors
+from rigrun.engine.sites import Site
 from rigrun.model.errors import InputError, Problem
-from rigrun.model.plan import Job, Node, Plan
-from rigrun.model.scope import JobOutcome, Leg, RunFacts, Scope
+from rigrun.model.plan import Job, Node
+from rigrun.model.scope import JobOutcome, Leg, Scope
 from rigrun.model.settings import Settings
 from rigrun.workflow.dialect import Dialect
-from rigrun.workflow.loading import with_source_lines
 
 
 class JobPreview(Struct, frozen=True):
+    """A job in a called workflow has the legs of all the calls. Its caller has none."""
+
     job: Job
-    legs: list[Placed]
+    path: str
+    needs: tuple[str, ...]  # As paths. A called job that has none waits for its caller's.
+    legs: list[Placed] = []
     # What is not known yet. If that is its matrix or runner, `legs` has one guess at most.
     open_question: str = ""
     conditional: bool = False  # A condition, its own or an ancestor's, may keep it from running.
     error: Problem | None = None  # What is sure to fail it, if it does run.
+    barrier: str = ""  # The path of a withheld deployment that it comes after.
+    called: Flow | Absent | None = None
 
 
-def preview(
-    jobs: Sequence[Job], run: RunFacts, dialect: Dialect, settings: Settings
-) -> list[JobPreview]:
-    by_id = {job.id: job for job in jobs}
-    previews = []
-    for job in jobs:
-        conditional = any(by_id[id].condition for id in ancestors(job, by_id))
-        scope = Scope(run, job.id)
-        try:
-            _try_condition(job, scope, dialect)
-            conditional = conditional or bool(job.condition)
-            legs, question = _legs(job, scope, dialect, settings)
-            previews.append(JobPreview(job, legs, question, conditional))
-        except InputError as error:
-            previews.append(JobPreview(job, [], "", conditional, error.problems[0]))
-    return previews
+class Visit(Struct, frozen=True):
+    """One call of a workflow, or the run's own."""
+
+    site: Site
+    dialect: Dialect  # It knows which of the inputs wait for other jobs.
+    waits: bool = False  # Whether any of them does.
+    certain: bool = True  # Otherwise an error in it may be one of the guesswork.
 
 
-def _try_condition(job: Job, scope: Scope, dialect: Dialect) -> None:
-    if job.condition and not dialect.waits_for_jobs(job.condition):
+class _Above(Struct, frozen=True):
+    """What a called workflow's jobs take over from their caller."""
+
+    needs: tuple[str, ...] = ()
+    conditional: bool = False
+    barrier: str = ""
+    question: str = ""
+
+
+def preview(flow: Flow, site: Site, dialect: Dialect, settings: Settings) -> list[JobPreview]:
+    """The flow's jobs, each followed by those that it calls."""
+    return _Previewer(settings).workflow(flow, [Visit(site, dialect)], _Above())
+
+
+class _Previewer:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._count = JobCount()
+
+    def workflow(self, flow: Flow, visits: Sequence[Visit], above: _Above) -> list[JobPreview]:
+        previews: list[JobPreview] = []
+        withheld: dict[str, str] = {}
+        for id, job in flow.jobs.items():
+            before = ancestors(job, flow.jobs)
+            barrier = above.barrier or next((withheld[at] for at in before if at in withheld), "")
+            conditions = any(flow.jobs[at].condition for at in before)
+            known = JobPreview(
+                job,
+                path=flow.path + id,
+                needs=tuple(flow.path + need for need in job.needs) or above.needs,
+                open_question=above.question,
+                conditional=above.conditional or conditions or bool(barrier),
+                barrier=barrier,
+                called=flow.called.get(id),
+            )
+            found = self._job(known, visits)
+            for leg in (leg for each in found for leg in each.legs if leg.withheld):
+                withheld.setdefault(id, leg.path)
+            previews += found
+        return previews
+
+    def _job(self, known: JobPreview, visits: Sequence[Visit]) -> list[JobPreview]:
+        job, called = known.job, known.called
+        legs: list[Placed] = []
+        inner: list[Visit] = []
+        conditional, question, error = known.conditional, known.open_question, None
+        for visit in () if isinstance(called, Absent) else visits:
+            scope = visit.site.scope_for(job)
+            try:
+                _try_condition(job, scope, visit)
+                conditional = conditional or bool(job.condition)
+                own, asked = _legs(job, scope, visit, self._settings)
+                if isinstance(called, Flow):
+                    from rigrun.engine.call_preview import visit_from
+
+                    inner += [visit_from(leg, visit, called.plan) for leg in own]
+            except InputError as caught:
+                error = error or caught.problems[0]
+                conditional = conditional or not visit.certain
+                continue
+            self._count.add(job, visit.site.path, len(own))
+            legs += [] if called else own
+            question = question or asked
+        if isinstance(called, Absent):
+            conditional, error = conditional or bool(job.condition), called.problem
+        whole = structs.replace(
+            known, legs=legs, open_question=question, conditional=conditional, error=error
+        )
+        if not isinstance(called, Flow):
+            return [whole]
+        unknown = "its call depends on earlier jobs" if question else ""
+        above = _Above(known.needs, conditional, known.barrier, unknown)
+        return [whole, *self.workflow(called, inner, above)]
+
+
+def _try_condition(job: Job, scope: Scope, visit: Visit) -> None:
+    if job.condition and not visit.dialect.waits_for_jobs(job.condition):
         passed = dict.fromkeys(job.needs, JobOutcome("success"))
-        dialect.holds(job.condition, structs.replace(scope, needs=passed))
+        visit.dialect.holds(job.condition, structs.replace(scope, needs=passed))
 
 
-def _legs(job: Job, scope: Scope, dialect: Dialect, settings: Settings) -> tuple[list[Placed], str]:
+def _legs(job: Job, scope: Scope, visit: Visit, settings: Settings) -> tuple[list[Placed], str]:
     """Raises InputError only for what no earlier job can put right."""
+    dialect = visit.dialect
 
     def waits(node: Node | None) -> bool:
-        return bool(node and job.needs and dialect.waits_for_jobs(node))
+        return bool(node and (job.needs or visit.waits) and dialect.waits_for_jobs(node))
 
-    known = structs.replace(
-        job,
-        name=None if waits(job.name) else job.name,
-        continue_on_error=None if waits(job.continue_on_error) else job.continue_on_error,
-    )
+    def guess() -> list[Placed]:
+        try:
+            return [place(known, structs.replace(scope, leg=Leg()), visit.site, dialect, settings)]
+        except InputError:
+            return []
+
+    late = ("name", "continue_on_error", "concurrency", "environment")
+    known = structs.replace(job, **{part: None for part in late if waits(getattr(job, part))})
     if waits(job.strategy):
-        return _guess(known, scope, dialect, settings), "its matrix depends on earlier jobs"
+        return guess(), "its matrix depends on earlier jobs"
     if waits(job.runs_on):
         dialect.legs(job.strategy, scope)
-        return _guess(known, scope, dialect, settings), "its runner depends on earlier jobs"
-    legs = expand(known, scope, dialect, settings)
+        return guess(), "its runner depends on earlier jobs"
+    legs = expand(known, scope, visit.site, dialect, settings)
     if waits(job.continue_on_error):
         return legs, "whether it may fail depends on earlier jobs"
-    runnable = [leg for leg in legs if not leg.other_system]
+    if waits(job.environment):
+        return legs, "its environment depends on earlier jobs"
+    runnable = [leg for leg in legs if not (leg.why_not_run or job.call)]
     layers = [layer for layer in job.env if not waits(layer)]
     limits = [n for n in (job.timeout_minutes, job.cancel_timeout_minutes) if n and not waits(n)]
     for leg in (leg for leg in runnable if not leg.may_fail):
@@ -76,40 +155,43 @@ def _legs(job: Job, scope: Scope, dialect: Dialect, settings: Settings) -> tuple
             dialect.texts(layer, leg.scope)
         for limit in limits:
             dialect.number(limit, leg.scope)
-    if job.needs and any(leg.demand.waits_for_jobs for leg in runnable):
+    if (job.needs or visit.waits) and any(leg.demand.waits_for_jobs for leg in runnable):
         return legs, "its GPU need depends on earlier jobs"
     return legs, ""
 
 
-def _guess(job: Job, scope: Scope, dialect: Dialect, settings: Settings) -> list[Placed]:
-    try:
-        return [place(job, structs.replace(scope, leg=Leg()), dialect, settings)]
-    except InputError:
-        return []
-
-
-def refuse_certain_errors(plan: Plan, previews: Sequence[JobPreview]) -> None:
-    if errors := [each.error for each in previews if each.error and not each.conditional]:
-        raise InputError.of(with_source_lines(plan, dict.fromkeys(errors)))
+def certain_errors(previews: Sequence[JobPreview]) -> list[Problem]:
+    sure = (each for each in previews if not (each.conditional or isinstance(each.called, Absent)))
+    return [each.error for each in sure if each.error]
 
 
 def find_unsupported(
-    plan: Plan, previews: Sequence[JobPreview], settings: Settings, *, containers: bool
-) -> list[Problem]:
-    problems = list(plan.unsupported)
-    if plan.concurrency:
-        problems.append(Problem("`concurrency` is not supported yet", "", plan.concurrency.place))
+    flow: Flow, previews: Sequence[JobPreview], settings: Settings, *, containers: bool
+) -> Iterator[Problem]:
+    """What keeps a run from starting, though its files are valid."""
+    for plan in flow.plans():
+        yield from plan.unsupported
     for each in previews:
-        if each.open_question or each.error or not all(leg.other_system for leg in each.legs):
-            problems += _in_job(each.job, containers, settings)
-    return with_source_lines(plan, dict.fromkeys(problems))
+        idle = all(leg.why_not_run for leg in each.legs) and not (each.open_question or each.error)
+        if isinstance(each.called, Absent) and each.error and not each.conditional:
+            yield each.error
+        if idle or (each.legs and all(leg.withheld for leg in each.legs)):
+            continue
+        yield from each.job.unsupported
+        if not each.barrier:
+            yield from container_problems(each.job, containers=containers)
+            yield from action_problems(each.job, settings)
 
 
-def _in_job(job: Job, containers: bool, settings: Settings) -> Iterator[Problem]:
-    yield from job.unsupported
-    for name in ("concurrency", "environment", "call"):
-        if part := getattr(job, name):
-            what = "A job's `uses` (a reusable workflow)" if name == "call" else f"`{name}`"
-            yield Problem(f"{what} is not supported yet", "", part.place)
-    yield from container_problems(job, containers=containers)
-    yield from action_problems(job, settings)
+def is_doomed(preview: JobPreview, refusal: Callable[[Placed], str]) -> bool:
+    """Whether one of the run's own jobs is sure to be refused its GPUs, once its needs are done."""
+    if preview.conditional or preview.open_question or preview.path != preview.job.id:
+        return False
+    legs = [leg for leg in preview.legs if not leg.why_not_run]
+    return bool(preview.needs and legs) and all(map(refusal, legs))
+
+
+def forewarning(preview: JobPreview, refusal: Callable[[Placed], str]) -> str:
+    later = preview.legs if preview.needs and not preview.open_question else ()
+    why = preview.error or next(filter(None, map(refusal, later)), "")
+    return f"job {preview.path} will fail if it runs: {why}" if why and not preview.barrier else ""

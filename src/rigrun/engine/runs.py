@@ -1,5 +1,6 @@
 """One run of a workflow file, from the request to the closed record."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable
@@ -10,8 +11,9 @@ from msgspec import Struct, structs
 
 from rigrun import __version__
 from rigrun.engine.controller import Controller, Setup
-from rigrun.engine.preview import find_unsupported, preview, refuse_certain_errors
-from rigrun.engine.schedule import select_jobs
+from rigrun.engine.flow import Flow, Selection
+from rigrun.engine.preview import certain_errors, find_unsupported, preview
+from rigrun.engine.sites import top_site
 from rigrun.gpus.records import user_name
 from rigrun.model import events
 from rigrun.model.errors import InputError, suggest
@@ -22,9 +24,10 @@ from rigrun.model.scope import RunFacts, Scope, Source
 from rigrun.model.settings import Settings
 from rigrun.model.work import Cancel, Executor, JobResult, JobSpec
 from rigrun.process import beacons
+from rigrun.store.recipes import Recipe, write_recipe
 from rigrun.store.run_reading import sweep_dead_beacons
 from rigrun.store.runs import FORCE, RunFolder, RunWriter, host_mark, new_run_id, next_run_number
-from rigrun.workflow.loading import dialect_named
+from rigrun.workflow.loading import dialect_named, read_text, with_lines_from
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -45,22 +48,40 @@ class Request(Struct, frozen=True, kw_only=True):
     shell_on_failure: bool = False
 
 
+class Earlier(Struct, frozen=True):
+    """The run that another attempt repeats."""
+
+    id: int
+    recipe: Recipe
+    reuse: Callable[[str, RunFacts, Emit], JobResult | None] | None  # As Setup.reuse.
+
+
 class Run:
     """Raises InputError for a request that does not fit its plan, and leaves no trace till `go`."""
 
     def __init__(
-        self, plan: Plan, request: Request, source: Source, root: Path, settings: Settings
+        self,
+        plan: Plan,
+        request: Request,
+        source: Source,
+        root: Path,
+        settings: Settings,
+        earlier: Earlier | None = None,
     ) -> None:
         self.plan = plan
+        self._request = request
+        self._earlier = earlier
         self._home = settings.home_path
+        self._texts = {plan.file: earlier.recipe.text if earlier else _text_of(plan)}
+        self._commits = earlier.recipe.commits if earlier else {}
+        self._notes: list[str] = []
         dialect = dialect_named(plan.dialect)
         event = request.event or dialect.default_event(plan)
-        file = Path(plan.file).absolute().parent.resolve() / Path(plan.file).name
         facts = RunFacts(
             id=0,  # Both are claimed only when it starts.
             number=0,
             workflow=plan.name,
-            file=str(file.relative_to(root) if file.is_relative_to(root) else file),
+            file=earlier.recipe.path if earlier else _path_of(plan, root),
             event=event,
             actor=user_name(os.geteuid()),
             source=source,
@@ -69,32 +90,56 @@ class Run:
             secrets=settings.secrets | request.secrets,
             env=settings.env | request.env,
             event_data=request.event_data,
+            attempt=earlier.recipe.attempt + 1 if earlier else 1,
             offline=request.offline,
         )
-        previews = preview(select_jobs(plan, request.jobs), facts, dialect, settings)
-        refuse_certain_errors(plan, previews)
+        named = tuple(dict.fromkeys(request.jobs))
+        try:
+            flow = self._flow(Selection.of(named), facts, settings)
+            previews = preview(flow, top_site(plan, facts, named, dialect), dialect, settings)
+            if errors := certain_errors(previews):
+                raise InputError.of(dict.fromkeys(errors))
+        except InputError as error:
+            raise InputError.of(with_lines_from(self._texts, error.problems)) from None
         cores = len(os.sched_getaffinity(0))
         self.setup = Setup(
             run=facts,
             dialect_name=plan.dialect,
             dialect=dialect,
             settings=settings,
+            flow=flow,
             previews=previews,
-            named=tuple(dict.fromkeys(request.jobs)),
+            named=named,
             most_without_lease=request.most_without_lease or settings.run.jobs or max(cores, 4),
             allow_sudo=request.allow_sudo or settings.run.allow_sudo,
             strict=request.strict,
             containers=request.containers,
             shell_on_failure=request.shell_on_failure,
+            reuse=earlier.reuse if earlier else None,
         )
-        self.unsupported = find_unsupported(plan, previews, settings, containers=request.containers)
+        unsupported = find_unsupported(flow, previews, settings, containers=request.containers)
+        self.unsupported = with_lines_from(self._texts, dict.fromkeys(unsupported))
         self.masker = Masker(facts.secrets.values())
+
+    def _flow(self, selection: Selection, facts: RunFacts, settings: Settings) -> Flow:
+        jobs = selection.jobs(self.plan)
+        if not any(job.call for job in jobs.values()):
+            return Flow(self.plan, jobs)
+        from rigrun.engine.called_workflows import CalledWorkflows
+
+        called = CalledWorkflows(facts, settings, self._commits)
+        try:
+            return called.flow(self.plan, selection)
+        finally:
+            self._texts = called.texts | self._texts
+            self._commits, self._notes = called.commits, called.notes
 
     def check(self, executor: Executor[JobSpec, JobResult]) -> None:
         """Refuse what is not supported, and a GPU pool that cannot be used."""
         if self.unsupported:
             raise InputError.of(self.unsupported)
-        for need in {leg.need for each in self.setup.previews for leg in each.legs}:
+        legs = (leg for each in self.setup.previews for leg in each.legs if not leg.why_not_run)
+        for need in {leg.need for leg in legs}:
             executor.refusal(need)
 
     def go(
@@ -110,7 +155,10 @@ class Run:
         """
         sweep_dead_beacons(self._home)
         facts = self.setup.run
-        number = next_run_number(self._home, facts.source.repository, facts.file)
+        if self._earlier:
+            number = self._earlier.recipe.number
+        else:
+            number = next_run_number(self._home, facts.source.repository, facts.file)
         facts = structs.replace(facts, id=new_run_id(), number=number)
         writer = RunWriter(RunFolder(self._home, facts.id))
         reader = show(writer.folder)
@@ -131,7 +179,10 @@ class Run:
 
         try:
             emit(self._started(facts))
-            self._remark_on_event(emit)
+            # A home that cannot take this file fails the run through its events.
+            with contextlib.suppress(OSError):
+                write_recipe(writer.folder, self._recipe(facts), facts.secrets)
+            self._remark(emit)
             controller = Controller(structs.replace(self.setup, run=facts), executor, emit)
             emit(controller.run(cancel, {writer.beacon: obey_beacon}))
         finally:
@@ -144,7 +195,6 @@ class Run:
             title = self.plan.title and self.setup.dialect.text(self.plan.title, Scope(facts))
         except InputError:
             title = ""  # As on GitHub, a run is not failed for its name.
-        jobs = [each.job for each in self.setup.previews]
         return events.RunStarted(
             format=events.FORMAT,
             rigrun=__version__,
@@ -161,13 +211,46 @@ class Run:
             user=facts.actor,
             host=os.uname().nodename,
             host_mark=host_mark(facts.id),
-            jobs=tuple(events.PlannedJob(job.id, job.needs) for job in jobs),
+            jobs=tuple(self.setup.flow.planned()),
+            attempt=facts.attempt,
+            repeats=self._earlier.id if self._earlier else 0,
         )
 
-    def _remark_on_event(self, emit: Emit) -> None:
+    def _recipe(self, facts: RunFacts) -> Recipe:
+        request = structs.replace(self._request, event=facts.event, env=facts.env, vars=facts.vars)
+        asked = structs.asdict(request)
+        del asked["secrets"], asked["shell_on_failure"]
+        return Recipe(
+            file=self.plan.file,
+            path=facts.file,
+            text=self._texts[self.plan.file],
+            source=facts.source,
+            request=asked,
+            commits=self._commits,
+            first=self._earlier.recipe.first if self._earlier else facts.id,
+            number=facts.number,
+            attempt=facts.attempt,
+        )
+
+    def _remark(self, emit: Emit) -> None:
+        if self._earlier:
+            message = f"attempt {self.setup.run.attempt}, after run {self._earlier.id}"
+            emit(events.Annotation("notice", message))
+        for note in dict.fromkeys(self._notes):
+            emit(events.Annotation("warning", note))
         event, listed = self.setup.run.event, [trigger.event for trigger in self.plan.triggers]
         if event not in listed:
             message = (
                 f"{self.plan.file} does not list the event '{event}'. {suggest(event, listed)}"
             )
             emit(events.Annotation("warning", message))
+
+
+def _path_of(plan: Plan, root: Path) -> str:
+    file = Path(plan.file).absolute().parent.resolve() / Path(plan.file).name
+    return str(file.relative_to(root) if file.is_relative_to(root) else file)
+
+
+def _text_of(plan: Plan) -> str:
+    """Nothing for a pipe, which cannot be read again."""
+    return read_text(Path(plan.file)) if os.path.isfile(plan.file) else ""

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
@@ -12,6 +12,10 @@ from rigrun.model.plan import Job, Plan
 from rigrun.model.scope import JobOutcome, Result, Status
 from rigrun.model.work import Need
 
+# A "gated" leg waits for a concurrency group or calls a workflow. It counts towards max-parallel,
+# but takes nothing of the machine. A "cleared" one has got its group.
+Phase: TypeAlias = Literal["queued", "gated", "cleared", "leasing", "running"]
+
 
 class Slot(Struct, frozen=True):
     """A leg that has not ended."""
@@ -20,7 +24,8 @@ class Slot(Struct, frozen=True):
     job: str
     need: Need
     max_parallel: int | None
-    phase: Literal["queued", "leasing", "running"] = "queued"
+    phase: Phase = "queued"
+    gated: bool = False  # Whether it goes through that phase.
 
 
 def select_jobs(plan: Plan, ids: Collection[str]) -> list[Job]:
@@ -61,25 +66,28 @@ def combine(legs: Collection[JobState]) -> Result:
 
 
 def admit(slots: Sequence[Slot], most_without_lease: int) -> dict[str, str]:
-    """For each queued leg, what it has to wait for, or "" if it may start now."""
-    active = [slot for slot in slots if slot.phase != "queued"]
-    per_job = Counter(slot.job for slot in active)
-    without_lease = sum(not slot.need.count for slot in active)
+    """For each leg that is queued or cleared, what it has to wait for, or "" if it may go on."""
+    per_job = Counter(slot.job for slot in slots if slot.phase != "queued")
+    without_lease = sum(slot.phase == "running" and not slot.need.count for slot in slots)
     # One place in the pool's queue for each need, so that a large matrix locks nobody out.
-    leasing = {slot.need for slot in active if slot.phase == "leasing"}
+    leasing = {slot.need for slot in slots if slot.phase == "leasing"}
     reasons = {}
     for slot in slots:
-        if slot.phase != "queued":
+        queued = slot.phase == "queued"
+        if not queued and slot.phase != "cleared":
             continue
-        if slot.max_parallel and per_job[slot.job] >= slot.max_parallel:
+        if queued and slot.max_parallel and per_job[slot.job] >= slot.max_parallel:
             reasons[slot.key] = f"waiting for its turn (max-parallel is {slot.max_parallel})"
+        elif queued and slot.gated:
+            reasons[slot.key] = ""
+            per_job[slot.job] += 1
         elif slot.need in leasing:
             reasons[slot.key] = "waiting for GPUs, behind other jobs of this run"
         elif not slot.need.count and without_lease >= most_without_lease:
             reasons[slot.key] = f"waiting for its turn (--jobs is {most_without_lease})"
         else:
             reasons[slot.key] = ""
-            per_job[slot.job] += 1
+            per_job[slot.job] += queued
             if slot.need.count:
                 leasing.add(slot.need)
             else:

@@ -50,6 +50,8 @@ class RunStarted(Stamped, frozen=True, tag="run-started"):
     commit: str = ""
     head: str = ""
     host_mark: int | None = None  # Tells the host even if a secret has masked its name.
+    attempt: int = 1
+    repeats: int = 0  # The id of the run that this is another attempt at.
 
 
 class JobQueued(Stamped, frozen=True, tag="job-queued"):

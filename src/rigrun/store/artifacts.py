@@ -7,7 +7,7 @@ Manifests and files are blobs, so an artifact travels to another machine as its 
 import fcntl
 import os
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -70,18 +70,29 @@ class Artifacts:
                 number = int.from_bytes(os.urandom(5)) + 1
                 if old and if_exists == "merge":
                     number, files = old.id, {file.path: file for file in self.files(old)} | files
-                manifest = Manifest(VERSION, tuple(files[path] for path in sorted(files)))
-                digest = self.blobs.put_bytes(msgspec.json.encode(manifest))
-                size = sum(file.size for file in manifest.files)
-                artifact = Artifact(number, name, digest, len(files), size)
-                index = Index(VERSION, repository, (*others, artifact))
-                write_record(self._folder / "index.json", index)
+                return self._enter(repository, others, number, name, files)
         except OSError as error:
             raise RigrunError(
                 f"cannot store artifact '{name}': {error}",
                 "Check that its files are readable, and that rigrun's home folder has free space.",
             ) from error
-        return artifact
+
+    def adopt(self, repository: str, artifact: Artifact, earlier: Collection[int]) -> Artifact:
+        """Take over another run's artifact, without copying a file.
+
+        It replaces a namesake whose id is among the `earlier` ones. Any other is this run's own
+        upload, whose files stay on top.
+        """
+        files = {file.path: file for file in self.files(artifact)}
+        with self._locked():
+            others, old = self._others_and_namesake(artifact.name, "merge")
+            number = artifact.id
+            if old and (old.id == artifact.id or old.id not in earlier):
+                number, files = old.id, files | {file.path: file for file in self.files(old)}
+            return self._enter(repository, others, number, artifact.name, files)
+
+    def is_whole(self, artifact: Artifact) -> bool:
+        return all(self.blobs.path(file.digest).exists() for file in self.files(artifact))
 
     def files(self, artifact: Artifact) -> tuple[File, ...]:
         data = self.blobs.read_bytes(artifact.digest, f"artifact '{artifact.name}'")
@@ -111,6 +122,15 @@ class Artifacts:
                 f"cannot put artifact '{artifact.name}' in {target}: {error}",
                 "Check that nothing there is in the way, and that the disk has free space.",
             ) from error
+
+    def _enter(
+        self, repository: str, others: list[Artifact], id: int, name: str, files: dict[str, File]
+    ) -> Artifact:
+        manifest = Manifest(VERSION, tuple(files[path] for path in sorted(files)))
+        digest = self.blobs.put_bytes(msgspec.json.encode(manifest))
+        artifact = Artifact(id, name, digest, len(files), sum(f.size for f in manifest.files))
+        write_record(self._folder / "index.json", Index(VERSION, repository, (*others, artifact)))
+        return artifact
 
     def _others_and_namesake(
         self, name: str, if_exists: IfExists

@@ -2,6 +2,7 @@
 
 runs/ID/events.jsonl     one event a line; the first gives the format's version
 runs/ID/logs/KEY/N.log   what step N of a job printed
+runs/ID/recipe.json      what it was asked to do, for a rerun
 live/ID                  a beacon, lit while the run's rigrun lives
 """
 

@@ -21,12 +21,17 @@ from rigrun.model.plan import (
 )
 from rigrun.model.scope import Scope
 from rigrun.workflow.dialect import Dialect
-from rigrun.workflow.nodes import describe, from_data, literal, pairs, templates_in
-from rigrun.workflow.nodes import whole_if_possible as whole
+from rigrun.workflow.nodes import (
+    describe,
+    from_data,
+    literal,
+    pairs,
+    templates_in,
+    whole_if_possible,
+)
 
 MOST_DEPTH = 10  # Levels of workflows, counting the first.
 MOST_WORKFLOWS = 50  # Different files that one workflow calls, at any depth.
-MOST_CALLED_JOBS = 10_000  # In all of a run's calls together, counting each leg.
 
 _EVENT = "workflow_call"
 _TOKEN = "github_token"  # Reaches every called workflow without being passed.
@@ -128,7 +133,7 @@ def _typed(declared: Input, node: Node, scope: Scope, dialect: Dialect) -> Data:
         if declared.type == "boolean":
             return dialect.flag(node, scope)
         if declared.type == "number":
-            return whole(dialect.number(node, scope))
+            return whole_if_possible(dialect.number(node, scope))
         return dialect.text(node, scope)
     except InputError as error:
         problem = error.problems[0]

@@ -1,7 +1,7 @@
 """The way in: a file becomes a plan, and a plan names its dialect."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from rigrun.model.errors import InputError, Problem, suggest
@@ -14,12 +14,23 @@ _DIALECTS: dict[str, Dialect] = {"github": GitHubDialect()}
 
 def load_plan(path: Path) -> Plan:
     """Raises InputError with every problem in the file."""
+    return load_text(str(path), read_text(path))
+
+
+def read_text(path: Path) -> str:
+    from rigrun.workflow.document import Document
+
+    return Document.read(path).text
+
+
+def load_text(file: str, text: str) -> Plan:
+    """`file` is only a name, for the plan and its places."""
     # Importing the YAML parser takes longer than reading a file, and running a plan needs neither.
     from rigrun.workflow.document import Document
     from rigrun.workflow.github.reader import read_workflow
     from rigrun.workflow.yaml_tree import read_yaml
 
-    document = Document.read(path)
+    document = Document(file, text)
     return read_workflow(read_yaml(document), document)
 
 
@@ -31,10 +42,22 @@ def dialect_named(name: str) -> Dialect:
 
 def with_source_lines(plan: Plan, problems: Iterable[Problem]) -> list[Problem]:
     """For problems that were found in a plan, after its file was read."""
-    from rigrun.workflow.document import Document
-
     found = list(problems)
     if not found or not os.path.isfile(plan.file):
         return found
-    document = Document.read(Path(plan.file))
-    return [document.problem(p.message, p.place, p.hint) if p.place else p for p in found]
+    return with_lines_from({plan.file: read_text(Path(plan.file))}, found)
+
+
+def with_lines_from(texts: Mapping[str, str], problems: Iterable[Problem]) -> list[Problem]:
+    """`texts` are by file, as places name it."""
+    from rigrun.workflow.document import Document
+
+    found = list(problems)
+    files = {problem.place.file for problem in found if problem.place} & texts.keys()
+    documents = {file: Document(file, texts[file]) for file in files}
+    return [
+        documents[p.place.file].problem(p.message, p.place, p.hint)
+        if p.place and p.place.file in files
+        else p
+        for p in found
+    ]

@@ -1,0 +1,61 @@
+"""`rigrun rerun`."""
+
+import os
+from pathlib import Path
+
+import click
+
+from rigrun.cli.attending import Attendant
+from rigrun.cli.options import config_option, json_option, settings_here
+from rigrun.cli.printing import SECRETS
+from rigrun.cli.run import _secrets as read_secrets
+from rigrun.cli.run_showing import attend
+from rigrun.cli.signals import allow_many_files
+from rigrun.engine.local import LocalExecutor
+from rigrun.engine.reruns import rerun
+from rigrun.model.settings import load_settings
+from rigrun.store.recipes import read_recipe
+from rigrun.store.run_reading import find_run, list_runs
+from rigrun.store.runs import prepare_home
+from rigrun.workspace.sources import open_store
+
+
+@click.command("rerun")
+@click.argument("run")
+@click.option("--failed", is_flag=True, help="Reuse the jobs that passed, and run the rest.")
+@click.option(
+    "--secret",
+    "secrets",
+    metavar="K[=V]",
+    multiple=True,
+    help="A secret, since none is stored. Without a value, it is the variable of that name.",
+)
+@click.option("--plain", is_flag=True, help="Print every line, also on a terminal.")
+@json_option
+@config_option
+def command(
+    run: str,
+    failed: bool,
+    secrets: tuple[str, ...],
+    plain: bool,
+    as_json: bool,
+    config: Path | None,
+) -> int:
+    """Repeat a run, with the same source, workflow, event and inputs.
+
+    RUN is a run's id, the last digits of it, or "last".
+    """
+    machine = settings_here(config)
+    for secret in machine.secrets.values():
+        SECRETS.add(secret)
+    given = machine.secrets | read_secrets(secrets)
+    folder = find_run(list_runs(machine.home_path), run)
+    recipe = read_recipe(folder, given)
+    root = open_store(machine.home_path, recipe.source.store).root
+    settings = load_settings(root, config)
+    prepare_home(settings.home_path, settings.run.min_free_disk)
+    attempt = rerun(folder, recipe, given, root, settings, failed_only=failed)
+    executor = LocalExecutor(settings, os.environ)
+    attempt.check(executor)
+    allow_many_files()
+    return attend(Attendant(plain=plain, as_json=as_json), [(attempt, executor)])

@@ -1,0 +1,90 @@
+"""Another attempt at an earlier run."""
+
+from pathlib import Path
+
+import msgspec
+
+from rigrun.engine.runs import Earlier, Request, Run
+from rigrun.model import events
+from rigrun.model.errors import InputError, RigrunError
+from rigrun.model.events import Artifact, Emit
+from rigrun.model.scope import RunFacts
+from rigrun.model.settings import Settings
+from rigrun.model.work import JobResult
+from rigrun.store.artifacts import Artifacts
+from rigrun.store.recipes import Recipe
+from rigrun.store.run_reading import EventReader
+from rigrun.store.runs import RunFolder
+from rigrun.workflow.loading import load_text
+
+
+def rerun(
+    folder: RunFolder,
+    recipe: Recipe,
+    secrets: dict[str, str],
+    root: Path,
+    settings: Settings,
+    *,
+    failed_only: bool,
+    shell_on_failure: bool = False,
+) -> Run:
+    if folder.is_live():
+        hint = f"Wait for it, or stop it: rigrun cancel {folder.id} --wait"
+        raise InputError(f"run {folder.id} is still running", hint)
+    if not recipe.text:
+        raise InputError(f"run {folder.id} read its workflow from a pipe", "Start a new run.")
+    passes = _Passes(settings.home_path, folder) if failed_only else None
+    if passes and not passes.something_failed:
+        raise InputError(
+            f"nothing failed in run {folder.id}", "Leave out --failed to repeat it all."
+        )
+    given = {"secrets": secrets, "shell_on_failure": shell_on_failure}
+    request = msgspec.convert(recipe.request | given, Request)
+    # The recipe has those that the settings gave at the time.
+    settings = msgspec.structs.replace(settings, env={}, vars={})
+    earlier = Earlier(folder.id, recipe, passes.reuse if passes else None)
+    return Run(load_text(recipe.file, recipe.text), request, recipe.source, root, settings, earlier)
+
+
+class _Passes:
+    """The legs that passed in a run, with what they left."""
+
+    def __init__(self, home: Path, folder: RunFolder) -> None:
+        self._home = home
+        self._id = folder.id
+        self._passed: dict[str, events.JobEnded] = {}
+        self._uploads: dict[str, dict[int, Artifact]] = {}
+        failed, verdict = False, ""
+        for event in EventReader(folder).read():
+            match event:
+                case events.JobEnded(result="success"):
+                    self._passed[event.key] = event
+                case events.JobEnded(result="failure" | "cancelled"):
+                    failed = True
+                case events.ArtifactStored():
+                    self._uploads.setdefault(event.key, {})[event.artifact.id] = event.artifact
+                case events.RunEnded():
+                    verdict = event.result
+        self.something_failed = failed or verdict != "success"
+
+    def reuse(self, key: str, run: RunFacts, emit: Emit) -> JobResult | None:
+        """None for a leg that has to run: it did not pass, or its artifacts are gone."""
+        if (ended := self._passed.get(key)) is None:
+            return None
+        old, new = Artifacts(self._home, self._id), Artifacts(self._home, run.id)
+        try:
+            # Legs may have merged their files into one artifact, of which the index has the whole.
+            index = old.index()
+            last = {each.id: each for each in index.artifacts} if index else {}
+            uploads = [last.get(id, each) for id, each in self._uploads.get(key, {}).items()]
+            if not all(map(old.is_whole, uploads)):
+                return None
+            earlier_ids = {id for each in self._uploads.values() for id in each}
+            for each in uploads:
+                emit(
+                    events.ArtifactStored(key, new.adopt(run.source.repository, each, earlier_ids))
+                )
+        except (RigrunError, OSError):
+            return None
+        reason = ended.reason or f"reused from run {self._id}"
+        return JobResult("success", reason, ended.outputs, steps_run=1)

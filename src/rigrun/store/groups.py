@@ -1,0 +1,151 @@
+"""The queue of a concurrency group, which separate processes share without a server.
+
+groups/HOST/HASH.json   a group's members in order; the first holds it
+groups/HOST/TOKEN       a member's beacon, on which it is also told who has displaced it
+"""
+
+import fcntl
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec import Struct
+
+from rigrun.process import beacons
+from rigrun.store.records import Versioned, read_record, write_record
+
+VERSION = 1
+MOST_PENDING = 100
+
+
+class Member(Struct, frozen=True):
+    token: str
+    run: int
+    who: str
+
+
+class Queue(Versioned, frozen=True):
+    members: tuple[Member, ...]
+
+
+def admit(
+    members: Sequence[Member], new: Member, *, cancels_holder: bool, keeps_pending: bool
+) -> tuple[list[Member], list[Member]]:
+    """The queue once a member has asked to join, and those that it displaces.
+
+    A displaced holder keeps its place until it has ended. A full queue stays as it is.
+    """
+    holder, pending = list(members[:1]), list(members[1:])
+    if keeps_pending:
+        return [*members, new][: max(MOST_PENDING + 1, len(members))], []
+    return [*holder, new], [*holder * cancels_holder, *pending]
+
+
+class Ticket:
+    """One member's place in one group.
+
+    `remains` gives, for a run that has died, a descriptor that is readable once some more of its
+    work has ended, or None if none is left.
+    """
+
+    def __init__(
+        self,
+        home: Path,
+        repository: str,
+        group: str,
+        run: int,
+        who: str,
+        remains: Callable[[int], int | None],
+    ) -> None:
+        # A beacon shows life only on the machine that has it open.
+        self._folder = home / "groups" / os.uname().nodename
+        name = hashlib.sha256(ascii((repository.lower(), group.lower())).encode()).hexdigest()
+        self._record = self._folder / f"{name[:32]}.json"
+        self._member = Member(os.urandom(8).hex(), run, who)
+        self._remains = remains
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._beacon = beacons.light(self._beacon_of(self._member), 0o600)
+        self._watched: int | None = None
+
+    def descriptors(self) -> list[int]:
+        """When one of them polls as ready, it is time to ask `displacer` and `holder` again."""
+        return [self._beacon] if self._watched is None else [self._beacon, self._watched]
+
+    def join(self, *, cancels_holder: bool, keeps_pending: bool) -> bool:
+        """False if the queue is full."""
+        with self._members() as members:
+            members[:], displaced = admit(
+                members, self._member, cancels_holder=cancels_holder, keeps_pending=keeps_pending
+            )
+            for each in displaced:
+                beacons.ring(self._beacon_of(each), f"{self._member.who}\n".encode())
+            return self._member in members
+
+    def displacer(self) -> str:
+        """Who has taken its place since this was last asked, if anyone."""
+        return beacons.hear(self._beacon).decode(errors="replace").partition("\n")[0]
+
+    def holder(self) -> str | None:
+        """Whom it waits for, or None if the group is its own."""
+        self._stop_watching()
+        with self._members() as members:
+            while members and members[0] != self._member:
+                self._watched = self._watch(members[0])
+                if self._watched is not None:
+                    return members[0].who
+                self._forget(members.pop(0))
+            # If it is not there, it has just been displaced, and is about to hear that.
+            return None if members else ""
+
+    def leave(self) -> None:
+        self._stop_watching()
+        try:
+            with self._members() as members:
+                members[:] = [each for each in members if each != self._member]
+        finally:
+            self._forget(self._member)
+            os.close(self._beacon)
+
+    def _watch(self, holder: Member) -> int | None:
+        """A killed holder's steps take a moment to end, and the group is not free before that."""
+        alive = beacons.watch(self._beacon_of(holder))
+        return self._remains(holder.run) if alive is None else alive
+
+    def _stop_watching(self) -> None:
+        if self._watched is not None:
+            os.close(self._watched)
+            self._watched = None
+
+    def _beacon_of(self, member: Member) -> str:
+        return str(self._folder / member.token)
+
+    def _forget(self, member: Member) -> None:
+        Path(self._beacon_of(member)).unlink(missing_ok=True)
+
+    @contextmanager
+    def _members(self) -> Iterator[list[Member]]:
+        """Those that are still there, under the lock. Changes to the list are stored."""
+        with open(self._folder / "lock", "a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            stored = read_record(self._record, Queue, VERSION) or Queue(VERSION, ())
+            members: list[Member] = []
+            for each in stored.members:
+                if self._is_there(each, is_first=not members):
+                    members.append(each)
+                else:
+                    self._forget(each)
+            yield members
+            if not members:
+                self._record.unlink(missing_ok=True)
+            elif tuple(members) != stored.members:
+                write_record(self._record, Queue(VERSION, tuple(members)))
+
+    def _is_there(self, member: Member, *, is_first: bool) -> bool:
+        if not is_first:
+            return beacons.is_lit(self._beacon_of(member))
+        if (descriptor := self._watch(member)) is None:
+            return False
+        os.close(descriptor)
+        return True
