@@ -20,6 +20,7 @@ from rigrun.model.errors import RigrunError
 from rigrun.model.settings import Settings
 from rigrun.model.units import format_size
 from rigrun.process.commands import capture
+from rigrun.process.containers.client import find_engine
 from rigrun.process.keeper import Keeper
 from rigrun.process.trees import is_first_pid_namespace
 from rigrun.store.runs import prepare_home
@@ -41,6 +42,7 @@ def examine(settings: Settings) -> list[Finding]:
         "processes": _processes,
         "home": _home,
         "tools": _tools,
+        "containers": _containers,
     }
     findings = [Finding("rigrun", "ok", f"{__version__} on Python {sys.version.split()[0]}")]
     for topic, check in checks.items():
@@ -112,6 +114,18 @@ def _home(settings: Settings) -> Results:
         "ok",
         f"{settings.home_path}, {format_size(shutil.disk_usage(settings.home_path).free)} free",
     )
+
+
+def _containers(settings: Settings) -> Results:
+    try:
+        engine = find_engine(settings.containers.engine, os.environ)
+    except RigrunError as error:
+        yield "note", f"{error.problems[0].message}; only jobs with containers need one"
+        return
+    yield "ok", f"{engine.name} {engine.version}"
+    has_nvidia = any(gpu.vendor == "nvidia" for gpu in Pool(settings).gpus)
+    if has_nvidia and not any(map(shutil.which, ("nvidia-ctk", "nvidia-container-cli"))):
+        yield "note", "the NVIDIA Container Toolkit is not on PATH; containers need it for GPUs"
 
 
 def _tools(_: Settings) -> Results:

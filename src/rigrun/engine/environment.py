@@ -76,6 +76,10 @@ class JobEnvironment:
         lease: Lease | None,
         inside: Callable[[Path], str],
     ) -> None:
+        self.inherited = inherited
+        self.lease = lease
+        self._private = str(folder.private)
+        self._named: set[str] = set()  # By the workflow or its dialect, for any step so far.
         self._leased = lease.gpus if lease else ()
         self._amd = self._leased[0].vendor == "amd" if self._leased else has_amd_driver()
         self._guards = inside(folder.guards)
@@ -135,8 +139,7 @@ class JobEnvironment:
         added_paths: Sequence[str],
         dialect: Dialect,
     ) -> dict[str, str]:
-        own = {name: v for name, v in declared.values.items() if not dialect.is_predefined(name)}
-        env = self._base | dict(predefined) | own | self._masks(declared.gpus)
+        env = self._layered(declared, predefined, dialect)
         front = [self._guards, *reversed(added_paths)]
         env["PATH"] = ":".join(dict.fromkeys(front + self._with_layer(env.get("PATH", os.defpath))))
         env["RIGRUN_PATH"] = env["PATH"]
@@ -145,6 +148,17 @@ class JobEnvironment:
         if env["RIGRUN_BASH_ENV"] == env["BASH_ENV"]:  # A step wrote its whole environment back.
             env["RIGRUN_BASH_ENV"] = self._base.get("BASH_ENV", "")
         return env
+
+    def _layered(
+        self, declared: Declared, predefined: Mapping[str, str], dialect: Dialect
+    ) -> dict[str, str]:
+        own = {name: v for name, v in declared.values.items() if not dialect.is_predefined(name)}
+        self._named.update(predefined, own)
+        return self._base | dict(predefined) | own | self._masks(declared.gpus)
+
+    def own_part(self, env: Mapping[str, str]) -> dict[str, str]:
+        """A step's environment, less what it has from the caller and the machine."""
+        return {n: v for n, v in env.items() if n in self._named or self._base.get(n) != v}
 
     def for_host(self, env: Mapping[str, str]) -> dict[str, str]:
         """What a program on the host gets, in a step whose environment is `env`."""
@@ -170,6 +184,9 @@ def after_login(argv: Sequence[str], env: Mapping[str, str]) -> str:
     login = any(flag == "--login" or (flag[:2] != "--" and "l" in flag) for flag in flags)
     if not login or shells.isdisjoint(os.path.basename(word) for word in argv):
         return ""
+    if "RIGRUN_PATH" not in env:  # In a container, where the profile is part of the image.
+        kept_masks = (f"{name}={shlex.quote(env[name])}" for name in masks.NAMES if name in env)
+        return f"export {' '.join(kept_masks)}; "
     kept = (name for name in _GUARDED_AT_LOGIN if name in env)
     exports = " ".join(f"{name}={shlex.quote(env[name])}" for name in kept)
     unsets = " ".join(name for name in _GUARDED_AT_LOGIN if name not in env)

@@ -15,6 +15,7 @@ from rigrun.process.keeper import Keeper
 from rigrun.process.trees import Tree
 from rigrun.store.runs import RunFolder
 
+_TRAIL = "engines"
 _SUDO_BY_PATH = """shopt -qo posix || eval '
 function /usr/bin/sudo { sudo "$@"; }
 function /bin/sudo { sudo "$@"; }'
@@ -45,11 +46,14 @@ class JobFolder:
         self.python = self.private / "python"
         self.bash_env = self.private / "bash-env"
         self.git_config = self.private / "gitconfig"
+        self.trail = self.path / _TRAIL
         self.sudo: SudoGuard | None = None
         self._allow_sudo = spec.allow_sudo
 
     def create(self, keeper: Keeper, environ: Mapping[str, str]) -> None:
         keeper.own(self.path)
+        keeper.follow_trail(self.trail)
+        self.tree = keeper.tree
         self.path.mkdir(mode=0o700, parents=True)
         for folder in (self.workspace.parent, self.workspace, self.temp, self.private, self.guards):
             folder.mkdir()
@@ -64,7 +68,7 @@ class JobFolder:
         if self.sudo:
             self.sudo.close()
             self.sudo = None
-        return folders.remove(str(self.path))
+        return folders.remove(str(self.path), str(self.trail))
 
 
 def _private_git_config(environ: Mapping[str, str]) -> bytes:
@@ -95,7 +99,7 @@ def sweep_abandoned(home: Path) -> None:
         for path in list(_work_folder(home).iterdir()):
             run = path.name.partition("-")[0]
             if run.isdecimal() and not RunFolder(home, int(run)).is_live() and _end_tree(path):
-                folders.remove(str(path))
+                folders.remove(str(path), str(path / _TRAIL))
 
 
 def _end_tree(folder: Path) -> bool:
@@ -104,5 +108,6 @@ def _end_tree(folder: Path) -> bool:
     except (OSError, ValueError):
         return True
     if not tree.is_of_this_boot:
+        tree.remove_containers()
         return True
     return not tree.living_keeper() and not tree.with_checked_cgroup().kill(patience=1)

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Mapping
 
+from rigrun.engine.containers.guards import write_guards
 from rigrun.engine.environment import JobEnvironment, inheritable
 from rigrun.engine.job_folder import JobFolder, sweep_abandoned
 from rigrun.engine.running_job import RunningJob
@@ -63,17 +64,34 @@ class LocalExecutor:
             inherited = inheritable(self._environ, spec.scope.run.secrets, dialect)
             checkout = work_tree_of(home, spec.scope.run.source.store)
             layer = make_layer(folder.python, inherited, home, checkout)
-            # Last, so that no card idles while its job is being set up.
-            lease = self._lease(spec, keeper, cancel, emit) if spec.need.count else None
-            leased = tuple(gpu.for_event() for gpu in lease.gpus) if lease else ()
-            emit(events.JobStarted(spec.key, os.uname().nodename, leased))
             masker = Masker(spec.scope.run.secrets.values())
             watch = JobWatch(cancel, folder.sudo, masker, lambda: self._stray(lease, keeper))
             sandbox = HostSandbox(keeper)
-            environment = JobEnvironment(inherited, layer, folder, lease, sandbox.inside)
-            job = RunningJob(
-                spec, dialect, sandbox, folder, environment, watch, masker, emit, self._settings
-            )
+
+            def on_host(lease: Lease | None) -> RunningJob:
+                environment = JobEnvironment(inherited, layer, folder, lease, sandbox.inside)
+                return RunningJob(
+                    spec, dialect, sandbox, folder, environment, watch, masker, emit, self._settings
+                )
+
+            containers = None
+            if spec.containers and (spec.job.container or spec.job.services):
+                from rigrun.engine.containers.set_up import ContainerSetUp
+
+                containers = ContainerSetUp(on_host(None))
+            # Last, so that no card idles while its job is being set up.
+            if spec.need.count and not (containers and containers.failure):
+                lease = self._lease(spec, keeper, cancel, emit)
+            gpus = lease.gpus if lease else ()
+            leased = tuple(gpu.for_event() for gpu in gpus)
+            emit(events.JobStarted(spec.key, os.uname().nodename, leased))
+            path = inherited.get("PATH", os.defpath)
+            write_guards(folder, path, spec.job.id, gpus, self._settings.containers)
+            job = on_host(lease)
+            if containers and (failed := containers.finish(job)):
+                return failed
+            if spec.job.services and not spec.containers:
+                job.warn("runs without its services, because of --no-containers")
             result = run_job(job)
             if names := imported_from_checkout(folder.python):
                 job.warn(

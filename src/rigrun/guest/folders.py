@@ -5,8 +5,24 @@ from __future__ import annotations
 import os
 
 
-def remove(path: str) -> bool:
-    """Remove a folder, read-only subfolders included. False if something stays."""
+def remove(path: str, trail: str = "") -> bool:
+    """Remove a folder, read-only subfolders included. False if something stays.
+
+    The engines in `trail` remove what the users of their containers own.
+    """
+    engines = []
+    if os.path.isdir(trail):
+        from . import containers
+
+        engines = containers.engines(trail)  # Now, since the trail may be in the folder.
+    if _remove(path):
+        return True
+    for engine, env in engines:
+        containers.empty_as_root(engine, env, path)
+    return bool(engines) and _remove(path)
+
+
+def _remove(path: str) -> bool:
     import shutil
 
     shutil.rmtree(path, ignore_errors=True)

@@ -15,13 +15,15 @@ Requests, each a tuple:                      Replies:
     ("hurry",)
     ("hold", names) + beacon and folder
     ("own", path)
+    ("trail", path)
     ("keep",) + descriptors
     ("end", stages)                              ("ended", stopped, survivors)
 
 "signal" and "stop" concern the command that was started last; for a "peer", "stop" concerns all.
 Stages are pairs of a signal and the seconds to wait after it; SIGKILL follows the last. "hurry"
 skips to that. "clear" is a stop after which it gives up what it holds and keeps, and so can serve
-for another tree.
+for another tree. "trail" names where the tree notes the engines of its containers, which end
+with it.
 """
 
 from __future__ import annotations
@@ -42,6 +44,8 @@ if TYPE_CHECKING:
     Stages = Sequence[tuple[int, float]]
 
 ORPHAN_GRACE = 1.0
+_ENGINE_LAG = 0.3  # An engine finishes making a container whose client has been killed.
+_ENGINE_RETRY = 2.0
 _LONGEST_WAIT = 86400.0  # What poll can take.
 
 
@@ -49,6 +53,8 @@ class Keeper:
     def __init__(self, parent: socket.socket, marker: int, cgroup: str, grace: float) -> None:
         self.parent = parent
         self.trees = markers.variable(marker).encode()
+        self.marker = marker
+        self.trail = ""
         self.cgroup = cgroup
         self.grace = grace
         self.orphaned = False
@@ -113,6 +119,8 @@ class Keeper:
             self.lease = (descriptors[0], descriptors[1], request[1])
         elif kind == "own":
             self.owned.append(request[1])
+        elif kind == "trail":
+            self.trail = request[1]
         elif kind == "keep":
             self.kept += descriptors
 
@@ -288,6 +296,8 @@ class Keeper:
         if survivors and self.leave_cgroup() and cgroups.kill(self.cgroup):
             self.await_exit(procfs.KILL_PATIENCE)
             survivors = [str(process) for process in self.members()]
+        contained = self.clear_containers(_ENGINE_LAG if stopped else 0)
+        survivors = survivors or contained
         if not survivors:
             self.release()
         self.tell("ended", stopped, survivors)
@@ -296,12 +306,25 @@ class Keeper:
         while self.reap():
             if self.wait(_LONGEST_WAIT):
                 self.next_request()
+        while contained:
+            contained = self.clear_containers(_ENGINE_RETRY)
         self.release()
         if self.orphaned or survivors:
             for path in self.owned:
-                folders.remove(path)
+                folders.remove(path, self.trail)
             if self.leave_cgroup():
                 cgroups.remove(self.cgroup)
+
+    def clear_containers(self, delay: float) -> list[str]:
+        """Returns what still runs in them."""
+        if not os.path.isdir(self.trail):
+            return []
+        from . import containers
+
+        time.sleep(delay)
+        survivors = containers.clear(self.trail, self.marker)
+        self.stop(())  # Podman leaves helpers behind.
+        return survivors
 
     def leave_cgroup(self) -> bool:
         return bool(self.cgroup) and cgroups.move(os.getpid(), os.path.dirname(self.cgroup))

@@ -1,6 +1,9 @@
 """The settings of containers. A checkout's own files cannot give them."""
 
-from rigrun.model.tables import Table
+from typing import Literal
+
+from rigrun.model.tables import Size, Table
+from rigrun.model.units import GIB
 
 
 class RunnerContainer(Table, frozen=True):
@@ -14,3 +17,8 @@ class RunnerContainer(Table, frozen=True):
 
 class ContainerSettings(RunnerContainer, frozen=True):
     """What is added to every container, and how they are run."""
+
+    engine: Literal["auto", "docker", "podman"] = "auto"
+    pull: Literal["missing", "always", "never"] = "missing"
+    gpus_by: Literal["auto", "flag", "cdi"] = "auto"
+    shm_size: Size = Size(8 * GIB)

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol, Self
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from rigrun.guest import cgroups, markers, procfs, wire
 from rigrun.process.trees import cgroup_name, tree_under
@@ -124,6 +124,11 @@ class Keeper:
     def own(self, path: Path) -> None:
         """Have a folder removed if rigrun dies before it can do that itself."""
         self._send(("own", str(path)))
+
+    def follow_trail(self, trail: Path) -> None:
+        """Have the tree's containers end with it, on the engines that get noted in `trail`."""
+        self.tree = structs.replace(self.tree, trail=str(trail))
+        self._send(("trail", str(trail)))
 
     def start(
         self,

@@ -49,11 +49,14 @@ class Sandbox(Protocol):
         """
 
     @property
-    def host(self) -> "Sandbox":
+    def host(self) -> "HostSandbox":
         """Runs programs on the host, in the same process tree."""
 
     def bring(self, program: Path) -> list[str]:
         """The start of an argv that runs one of the host's programs in here."""
+
+    def interactive(self, argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> list[str]:
+        """What runs a command in here on a terminal. Start it on the host, with `env`."""
 
     def inside(self, path: Path) -> str:
         """What commands call a path of the host."""
@@ -80,16 +83,17 @@ class HostSandbox:
         watch: Watch,
         output: Reader,
         errors: Reader,
+        stdin: int | None = None,
     ) -> Exit:
         keeper = self._keeper
         if obstacle := _obstacle(cwd, env):
             return Exit(1, trouble=obstacle)
         pipes = [self._streams.open(reader) for reader in (output, errors)]
-        nothing = os.open(os.devnull, os.O_RDONLY)
+        source = os.open(os.devnull, os.O_RDONLY) if stdin is None else os.dup(stdin)
         try:
-            keeper.start(argv, Path(cwd), env, {0: nothing, 1: pipes[0][1], 2: pipes[1][1]})
+            keeper.start(argv, Path(cwd), env, {0: source, 1: pipes[0][1], 2: pipes[1][1]})
         finally:
-            for descriptor in (nothing, *(write for _, write in pipes)):
+            for descriptor in (source, *(write for _, write in pipes)):
                 os.close(descriptor)
         obeyed: Verdict = "go on"
         while keeper.stopping or not (keeper.exit or keeper.survivors):
@@ -104,11 +108,22 @@ class HostSandbox:
         return keeper.exit or Exit(1, trouble=f"could not end {', '.join(keeper.survivors)}")
 
     @property
-    def host(self) -> Sandbox:
+    def host(self) -> "HostSandbox":
         return self
 
     def bring(self, program: Path) -> list[str]:
         return [str(program)]
+
+    def interactive(self, argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> list[str]:
+        return list(argv)
+
+    def pause(self, watch: Watch, seconds: float) -> Verdict:
+        """Pass on output for a while, or until `watch` wants a stop."""
+        deadline = time.monotonic() + seconds
+        verdict: Verdict = "go on"
+        while verdict == "go on" and time.monotonic() < deadline:
+            verdict = self._pump(watch, min(deadline, watch.deadline()))
+        return verdict
 
     def inside(self, path: Path) -> str:
         return str(path)

@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 from rigrun.guest import cgroups, markers, procfs
 
 _FIRST_PID_NAMESPACE = 0xEFFFFFFC  # Fixed in the kernel. From there, every process can be seen.
+_ENGINE_PATIENCE = 10.0  # The pool may be locked meanwhile.
 
 
 class Tree(Struct, frozen=True, omit_defaults=True):
@@ -20,6 +21,7 @@ class Tree(Struct, frozen=True, omit_defaults=True):
     keeper: int = 0
     keeper_start: int = 0
     cgroup: str = ""
+    trail: str = ""  # Where it notes the engines of its containers.
 
     @classmethod
     def unkept(cls, marker: int) -> "Tree":
@@ -73,6 +75,20 @@ class Tree(Struct, frozen=True, omit_defaults=True):
 
     def kill(self, patience: float) -> list[procfs.Process]:
         """SIGKILL every member. Returns those still alive after `patience` seconds."""
+        # Processes first, so that none of them makes another container.
+        survivors = self._kill_processes(patience)
+        return self._kill_processes(patience) if self.remove_containers() else survivors
+
+    def remove_containers(self) -> bool:
+        """False if it never had any. Their processes are members, as they carry its mark."""
+        if not os.path.isdir(self.trail):
+            return False
+        from rigrun.guest import containers
+
+        containers.clear(self.trail, self.marker, _ENGINE_PATIENCE)
+        return True
+
+    def _kill_processes(self, patience: float) -> list[procfs.Process]:
         deadline = time.monotonic() + patience
         while members := self.settled_members():
             killed = [procfs.send(process, signal.SIGKILL) for process in members]

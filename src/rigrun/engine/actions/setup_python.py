@@ -6,8 +6,10 @@ import re
 import shlex
 import shutil
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
+from msgspec import structs
 from packaging.version import Version
 
 from rigrun.engine.actions.context import Action, ActionContext, flag
@@ -21,7 +23,7 @@ from rigrun.workspace.python.environments import (
     write_launcher,
 )
 from rigrun.workspace.python.interpreters import Ask, Interpreter, describe
-from rigrun.workspace.python.kits import CHOSEN_PYTHON, REFUSAL, write_program
+from rigrun.workspace.python.kits import CHOSEN_PYTHON, IN_CONTAINER, REFUSAL, write_program
 from rigrun.workspace.python.versions import Request, parse_request
 
 _ARCHITECTURES = {"x86_64": "x64", "amd64": "x64", "aarch64": "arm64", "i686": "x86"}
@@ -41,12 +43,16 @@ def perform(context: ActionContext) -> None:
     ]
     if requests:
         found = [_find(context, request) or _download(context, request) for request in requests]
+        found = [fit_for_job(context, interpreter) for interpreter in found]
         if flag(context, "update-environment", True):
             _point_uv_at(context, found[-1])
         # Each goes to the front of PATH, which leaves the last as the default.
         for interpreter in found:
             python = _set_up(context, interpreter)
             _install_pip(context, python)
+    elif in_container(context) and not python_on_path(context):
+        _warn(context, "no version is given, so the job keeps the Python of its image")
+        return
     elif current := python_on_path(context):
         python, interpreter = current
         _warn(context, f"no version is given, so the job keeps Python {interpreter.label}")
@@ -66,12 +72,45 @@ def asker(context: ActionContext) -> Ask:
     return lambda argv, env: context.call(argv, env=env, check=False)
 
 
+def in_container(context: ActionContext) -> bool:
+    return IN_CONTAINER in context.env and (context.private / "container-home").exists()
+
+
+def host_environ(context: ActionContext) -> Mapping[str, str]:
+    """What to look for the host's Pythons by. A container's PATH and HOME say nothing of them."""
+    return os.environ if in_container(context) else context.env
+
+
+def fit_for_job(context: ActionContext, interpreter: Interpreter) -> Interpreter:
+    """The interpreter in a form that runs where the job's steps do."""
+    if not in_container(context):
+        return interpreter
+    from rigrun.workspace.python.portable import make_portable
+
+    portable = make_portable(interpreter, os.environ, context.home, asker(context))
+    return structs.replace(portable, seed_wheels=interpreter.seed_wheels)
+
+
+def make_environment(
+    context: ActionContext, folder: Path, interpreter: Interpreter
+) -> tuple[str, str]:
+    wheels, portable = interpreter.seed_wheels, in_container(context)
+    return write_environment(folder, interpreter, wheels, context.home, portable=portable)
+
+
+def _search_path(context: ActionContext) -> str:
+    """The part of PATH that means the same on the host as to the steps."""
+    folders = context.env.get("PATH", "").split(":")
+    shared = str(context.private.parent) if in_container(context) else ""
+    return ":".join(folder for folder in folders if folder.startswith(shared))
+
+
 def new_folder(context: ActionContext, prefix: str) -> Path:
     return Path(tempfile.mkdtemp(prefix=prefix, dir=context.private))
 
 
 def python_on_path(context: ActionContext) -> tuple[str, Interpreter] | None:
-    python = shutil.which("python", path=context.env.get("PATH", ""))
+    python = shutil.which("python", path=_search_path(context))
     if not python:
         return None
     interpreter = describe(os.path.realpath(python), context.env, context.home, asker(context))
@@ -121,7 +160,7 @@ def _versions(context: ActionContext) -> list[str]:
 
 
 def _find(context: ActionContext, request: Request) -> Interpreter | None:
-    return find_python(request, context.env, context.home, asker(context))
+    return find_python(request, host_environ(context), context.home, asker(context))
 
 
 def _download(context: ActionContext, request: Request) -> Interpreter:
@@ -141,7 +180,7 @@ def _download(context: ActionContext, request: Request) -> Interpreter:
 
 
 def _not_found(context: ActionContext, request: Request, reason: str) -> RigrunError:
-    found = installed_pythons(context.env, context.home, asker(context))
+    found = installed_pythons(host_environ(context), context.home, asker(context))
     labels = dict.fromkeys(one.label for one in sorted(found, key=lambda i: Version(i.version)))
     hint = f"Found: {', '.join(labels) or 'none'}. "
     if request.text in ("3.1", "3.2"):
@@ -155,7 +194,7 @@ def _not_found(context: ActionContext, request: Request, reason: str) -> RigrunE
 
 def _set_up(context: ActionContext, interpreter: Interpreter) -> str:
     folder = new_folder(context, f"python{interpreter.minor}-")
-    programs, for_uv = write_environment(folder, interpreter, interpreter.seed_wheels, context.home)
+    programs, for_uv = make_environment(context, folder, interpreter)
     config = f"{interpreter.real_executable}-config"
     if os.path.exists(config):
         for name in ("python3-config", f"python{interpreter.minor}-config"):
@@ -188,7 +227,7 @@ def _refuse_other_runners(context: ActionContext, folder: Path) -> None:
     """Stop another Python's test runner from standing in for one that was never installed."""
     strays = []
     for name in _RUNNERS:
-        found = os.path.dirname(shutil.which(name, path=context.env.get("PATH", "")) or "")
+        found = os.path.dirname(shutil.which(name, path=_search_path(context)) or "")
         # The base's scripts refuse by themselves, and the job's own tools are there on purpose.
         if found and not found.endswith(("/kit/scripts", "/tools/bin")):
             strays.append(name)

@@ -7,7 +7,15 @@ from pathlib import Path
 from packaging.version import Version
 
 from rigrun.engine.actions.context import Action, ActionContext, flag
-from rigrun.engine.actions.setup_python import asker, new_folder, python_on_path
+from rigrun.engine.actions.setup_python import (
+    asker,
+    fit_for_job,
+    host_environ,
+    in_container,
+    make_environment,
+    new_folder,
+    python_on_path,
+)
 from rigrun.model.errors import RigrunError
 from rigrun.workflow.commands import AddPath, Print, SetOutput, SetVariable
 from rigrun.workspace.python.cache import draft_folder, publish
@@ -15,7 +23,6 @@ from rigrun.workspace.python.discovery import find_python
 from rigrun.workspace.python.environments import (
     own_uv,
     tool_variables,
-    write_environment,
     write_launcher,
 )
 from rigrun.workspace.python.interpreters import Interpreter
@@ -33,9 +40,8 @@ def perform(context: ActionContext) -> None:
         )
     version, binary = _obtain(context, _wanted_version(context, directory))
     folder = new_folder(context, "uv-")
-    # Linked, because the folder of rigrun's own uv also holds rigrun's Python.
+    _place(context, binary, folder)
     for name in ("uv", "uvx"):
-        (folder / name).symlink_to(binary.with_name(name))
         context.apply(SetOutput(f"{name}-path", context.step_path(folder / name)))
     context.apply(SetOutput("uv-version", version))
     for output in ("cache-hit", "python-cache-hit"):
@@ -53,21 +59,39 @@ def perform(context: ActionContext) -> None:
         env["UV_PYTHON"] = python
     _, default = python_on_path(context) or (None, None)
     request = _request(env.get("UV_PYTHON") or _pinned_python(directory))
+    if activate and in_container(context) and not (request or default):
+        request = parse_request("3")  # Left to itself, uv would take one that only the host has.
     if request and not (default and request.matches(default)):
-        default = find_python(request, context.env, context.home, asker(context))
+        default = find_python(request, host_environ(context), context.home, asker(context))
         if default:
+            default = fit_for_job(context, default)
             env["PATH"] = ":".join([*_offer_python(context, default, folder), env.get("PATH", "")])
         if env.get("UV_PYTHON"):
             # Else `uv run pytest` could fall back on the base's pytest, and the base's Python.
             context.apply(SetVariable(CHOSEN_PYTHON, request.text))
     _add_path(context, folder)
     if activate:
+        if in_container(context) and default:
+            env["UV_PYTHON"] = default.real_executable
         _activate(context, binary, directory, env)
     context.apply(
         SetOutput("python-version", python or (default.version if default else "unknown"))
     )
     if not flag(context, "quiet", False):
         context.apply(Print(f"Set up uv {version} from {binary}"))
+
+
+def _place(context: ActionContext, binary: Path, folder: Path) -> None:
+    if in_container(context):
+        from rigrun.process.containers.bringing import bring
+
+        uv = bring(binary, context.home)
+        write_launcher(folder / "uv", uv)
+        write_launcher(folder / "uvx", [*uv, "tool", "run"])
+        return
+    # Linked, because the folder of rigrun's own uv also holds rigrun's Python.
+    for name in ("uv", "uvx"):
+        (folder / name).symlink_to(binary.with_name(name))
 
 
 def _input_path(context: ActionContext, name: str, directory: Path) -> Path | None:
@@ -184,7 +208,7 @@ def _offer_python(context: ActionContext, found: Interpreter, folder: Path) -> l
     uv does not find the inactive versions of pyenv or conda. And with --system it would install
     into the first match on PATH, which could be the user's.
     """
-    programs, _ = write_environment(folder / "python", found, found.seed_wheels, context.home)
+    programs, _ = make_environment(context, folder / "python", found)
     # Only under its full name: this action leaves `python` as it is.
     stem = "python" if found.implementation == "cpython" else found.implementation
     name = stem + found.minor + "t" * found.free_threaded

@@ -1,14 +1,26 @@
 """Runs a step in a container of its own."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from rigrun.engine.containers import images
+from rigrun.engine.containers.making import Maker
+from rigrun.engine.containers.mounts import HOME, bind, layout_of
+from rigrun.engine.containers.requests import Request, check_image, with_settings
+from rigrun.engine.containers.set_up import host_names
 from rigrun.engine.running_job import RunningJob
+from rigrun.gpus import masks
 from rigrun.model.errors import RigrunError
+from rigrun.process.containers.ownership import open_to_all
+from rigrun.process.containers.stopping import Stopper
 from rigrun.process.keeper import Exit
 from rigrun.process.streams import Reader
+
+_WORKSPACE = "/github/workspace"  # Actions name it in their arguments and their images.
+_NOT_PASSED = ("PATH", "HOME", "PWD", "BASH_ENV", "RIGRUN_PATH", "RIGRUN_BASH_ENV", *masks.NAMES)
 
 
 class ContainerStep(Struct, frozen=True):
@@ -21,4 +33,54 @@ class ContainerStep(Struct, frozen=True):
 def run_container_step(
     job: RunningJob, step: ContainerStep, env: Mapping[str, str], output: Reader, errors: Reader
 ) -> Exit:
-    raise RigrunError("steps in containers are not supported yet")
+    """`env` is the step's whole environment."""
+    if not job.spec.containers:
+        raise RigrunError(
+            "this step runs in a container, and --no-containers forbids that",
+            "Leave the flag out, or name the action in the setting actions.skip.",
+        )
+    maker = Maker(job, errors)
+    engine, host = maker.engine, job.sandbox.host
+    request = _request(job, step, env, _image(maker, step))
+    id, _ = maker.create(request, f"step-{os.urandom(4).hex()}", for_steps=True)
+
+    def send(number: int) -> bool:
+        if number:
+            engine.attempt("kill", f"--signal={int(number)}", id)
+        return engine.attempt("inspect", "--format={{.State.Running}}", id) == (0, "true")
+
+    def remove() -> None:
+        engine.attempt("rm", "--force", "--volumes", id)
+
+    try:
+        if engine.inspect(id)["Config"]["User"].partition(":")[0] not in ("", "0", "root"):
+            open_to_all(layout_of(job).shared)
+        stopper = Stopper(job.watch, job.settings.stop_grace, send, remove)
+        exit = engine.run(host, ["start", "--attach", id], stopper, output, errors)
+        stopper.finish(host)
+        return structs.replace(exit, stopped=stopper.began)
+    finally:
+        remove()
+
+
+def _image(maker: Maker, step: ContainerStep) -> str:
+    if step.dockerfile:
+        return images.build(maker, step.dockerfile)
+    image = step.image.removeprefix("docker://")
+    check_image(image)
+    if images.needs_pull(maker, image):
+        images.pull(maker, Request(image))
+    return image
+
+
+def _request(job: RunningJob, step: ContainerStep, env: Mapping[str, str], image: str) -> Request:
+    known = job.runner.containers
+    network = known.get("container", {}).get("network", "")
+    options = [bind(job.folder.workspace, _WORKSPACE), f"--workdir={_WORKSPACE}"]
+    options += host_names(network, known.get("services", {}))
+    variables = {n: v for n, v in job.environment.own_part(env).items() if n not in _NOT_PASSED}
+    request = Request(
+        image, tuple(options), variables | {"HOME": HOME}, None, step.entrypoint, step.args
+    )
+    request = with_settings(request, job.settings, job.spec.labels)
+    return structs.replace(request, network=network or request.network)

@@ -18,11 +18,14 @@ def write_environment(
     wheels: Sequence[str],
     home: Path,
     checkout: Path | None = None,
+    *,
+    portable: bool = False,
 ) -> tuple[str, str]:
     """Make an environment that sees the interpreter's contents and `wheels`, but cannot alter them.
 
     Returns its two folders for PATH. The second is for uv alone, and must follow the first.
-    With `checkout`, it keeps track of what is imported from there.
+    With `checkout`, it keeps track of what is imported from there. A `portable` one has no link to
+    rigrun's own installation, which a container lacks.
     """
     sites = [*interpreter.contents.sites, *(str(unpacked(wheel, home)) for wheel in wheels)]
     site_packages = f"{folder}/{interpreter.site_packages}"
@@ -44,7 +47,10 @@ def write_environment(
     for name in ("pip3", f"pip{interpreter.minor}"):
         os.symlink("pip", f"{programs}/{name}")
 
-    os.symlink(_HOOK, f"{site_packages}/_rigrun_startup.py")
+    if portable:
+        write_new(f"{site_packages}/_rigrun_startup.py", Path(_HOOK).read_text())
+    else:
+        os.symlink(_HOOK, f"{site_packages}/_rigrun_startup.py")
     # The folders are named on lines of their own as well, because those are what pip takes off
     # the path for an isolated build. Older Pythons read this file in the locale's encoding.
     lines = [site for site in sites if site.isascii() and site.isprintable()]

@@ -16,6 +16,7 @@ from rigrun.workspace.python.interpreters import Interpreter
 
 # Holds the version that a step chose in place of the Python that rigrun was started in.
 CHOSEN_PYTHON = "RIGRUN_CHOSEN_PYTHON"
+IN_CONTAINER = "RIGRUN_CONTAINER"  # Holds the id of the job's container, if it has one.
 SYSTEM_OPTION = ("-X", "rigrun_system")
 
 # Tools that happen to be written in Python. They never import the code under test, and workflows

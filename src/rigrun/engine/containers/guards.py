@@ -1,0 +1,40 @@
+"""Puts guest/engine_guard.py on a job's PATH, as `docker` and `podman`."""
+
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from rigrun.engine.job_folder import JobFolder
+from rigrun.gpus.devices import Gpu
+from rigrun.gpus.inventory import has_amd_driver
+from rigrun.model.container_settings import ContainerSettings
+
+_BOOT = "import sys; sys.path.append({!a}); from rigrun.guest.engine_guard import main; main{!a}"
+
+
+def describe_share(
+    job: str, gpus: Sequence[Gpu], settings: ContainerSettings, *, podman: bool
+) -> tuple[str, str, list[tuple[str, str]], bool, int]:
+    """The arguments of container_options.Share."""
+    vendor = gpus[0].vendor if gpus else "amd" if has_amd_driver() else ""
+    # Podman before version 5 accepts --gpus, and does nothing with it.
+    cdi = podman if settings.gpus_by == "auto" else settings.gpus_by == "cdi"
+    return job, vendor, [(gpu.uuid, gpu.mask_name) for gpu in gpus], cdi, int(settings.shm_size)
+
+
+def write_guards(
+    folder: JobFolder, path: str, job: str, gpus: Sequence[Gpu], settings: ContainerSettings
+) -> None:
+    """Only for the engines on `path`, so that `command -v docker` stays truthful."""
+    for name in ("docker", "podman"):
+        places = (os.path.abspath(f"{entry}/{name}") for entry in path.split(":") if entry)
+        if real := next((place for place in places if os.access(place, os.X_OK)), None):
+            guard = folder.guards / name
+            share = describe_share(job, gpus, settings, podman=name == "podman")
+            arguments = (str(guard), real, str(folder.trail), folder.tree.marker, share)
+            code = _BOOT.format(str(Path(__file__).parents[3]), arguments)
+            argv = shlex.join([sys.executable, "-I", "-S", "-c", code])
+            guard.write_bytes(os.fsencode(f'#!/bin/sh\nexec {argv} "$@"\n'))
+            guard.chmod(0o755)

@@ -1,0 +1,91 @@
+"""Gets the images of a job: pulls them, or builds them."""
+
+import base64
+import contextlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from rigrun.engine.containers.making import Maker
+from rigrun.engine.containers.requests import Request
+from rigrun.model.errors import RigrunError
+
+_DOCKER_HUB = "https://index.docker.io/v1/"  # The name under which both engines keep its login.
+
+
+def needs_pull(maker: Maker, image: str) -> bool:
+    policy, offline = maker.job.settings.containers.pull, maker.job.spec.scope.run.offline
+    if policy == "always" and not offline:
+        return True
+    if not maker.engine.attempt("image", "inspect", "--format={{.Id}}", image)[0]:
+        return False
+    if offline or policy == "never":
+        why = "--offline" if offline else "the setting containers.pull"
+        raise RigrunError(
+            f"the image {image} is not on this machine, and {why} forbids a pull",
+            f"Get it with `{maker.engine.name} pull {image}`, or build it.",
+        )
+    return True
+
+
+def pull(maker: Maker, request: Request) -> None:
+    words, config = ["pull", request.image], b""
+    with contextlib.ExitStack() as stack:
+        if request.login:
+            words, config = stack.enter_context(_signed_in(maker, request.image, request.login))
+        try:
+            maker.run(words, stdin=config, echo=True)
+        except RigrunError as error:
+            if maker.job.watch.step_stop:
+                raise
+            raise RigrunError(
+                f"cannot get the image {request.image}: {error}",
+                "Check its name. For a private one, give `credentials` or run"
+                f" `{maker.engine.name} login`; for a local one, build it first.",
+            ) from error
+
+
+@contextlib.contextmanager
+def _signed_in(
+    maker: Maker, image: str, login: tuple[str, str]
+) -> Iterator[tuple[list[str], bytes]]:
+    """The words of a pull, and the settings that it reads from stdin, and so never from disk."""
+    first, slash, _ = image.partition("/")
+    is_host = slash and ("." in first or ":" in first or first == "localhost")
+    registry = first if is_host and first != "docker.io" else _DOCKER_HUB
+    secret = base64.b64encode(os.fsencode(":".join(login))).decode()
+    maker.job.masker.add(secret)
+    config: dict[str, object] = {"auths": {registry: {"auth": secret}}}
+    if maker.engine.is_podman:
+        yield ["pull", "--authfile=/dev/stdin", image], json.dumps(config).encode()
+        return
+    env = maker.engine.env
+    users = Path(env.get("DOCKER_CONFIG") or f"{env.get('HOME', Path.home())}/.docker")
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        config["currentContext"] = json.loads((users / "config.json").read_bytes())[
+            "currentContext"
+        ]
+    with tempfile.TemporaryDirectory(dir=maker.job.folder.path) as folder:
+        Path(folder, "config.json").symlink_to("/dev/stdin")
+        Path(folder, "contexts").symlink_to(users.absolute() / "contexts")
+        yield [f"--config={folder}", "pull", image], json.dumps(config).encode()
+
+
+def build(maker: Maker, dockerfile: Path) -> str:
+    """Returns the image's id. It gets no name, so the engine's own pruning may remove it."""
+    if not dockerfile.is_file():
+        raise RigrunError(f"there is no {dockerfile}", "Check `runs.image` in the action's file.")
+    job = maker.job
+    id_file = job.folder.path / "image-id"
+    words = ["build", "--force-rm", f"--iidfile={id_file}", f"--file={dockerfile}"]
+    policy = "never" if job.spec.scope.run.offline else job.settings.containers.pull
+    if maker.engine.is_podman:
+        words.append(f"--pull={policy}")
+    elif policy == "always":
+        words.append("--pull")
+    if job.settings.containers.network == "host":
+        words.append("--network=host")
+    maker.run([*words, str(dockerfile.parent)], echo=True)
+    return id_file.read_text().strip()

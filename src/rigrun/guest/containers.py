@@ -1,0 +1,146 @@
+"""Finds a tree's containers again, and removes them.
+
+A container is no child of its tree's keeper. So it gets the tree's label, and its processes get the
+tree's mark. Before the first is made, the engine is noted in the tree's *trail*, a private folder.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+import signal
+import time
+
+from . import markers, procfs
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+PATIENCE = 60.0  # For one command. Removing a large container can take most of that.
+_CONNECTION_NAMES = ("HOME", "PATH", "SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "STORAGE_DRIVER")
+_CONNECTION_PREFIXES = ("CONTAINER_", "CONTAINERS_", "XDG_", "DOCKER_TLS")
+_DOCKER_NAMES = ("HOST", "CONTEXT", "CONFIG", "CERT_PATH", "API_VERSION")
+
+
+def label(marker: int) -> str:
+    """A key, and not a value, so that a container in nested trees can have several."""
+    return f"rigrun.tree.{marker:x}"
+
+
+def marking_options(marker: int) -> list[str]:
+    outermost = max([marker, *markers.own()])
+    return [f"--label={label(marker)}", f"--ulimit=locks={marker}:{outermost}"]
+
+
+def connection(environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables that decide which engine a command reaches."""
+    names = (*_CONNECTION_NAMES, *(f"DOCKER_{name}" for name in _DOCKER_NAMES))
+    return {
+        name: value
+        for name, value in environ.items()
+        if name in names or name.startswith(_CONNECTION_PREFIXES)
+    }
+
+
+def note_engine(trail: str, command: Sequence[str], environ: Mapping[str, str]) -> None:
+    import zlib
+
+    note = (list(command), connection(environ))
+    path = f"{trail}/{zlib.crc32(ascii((note[0], sorted(note[1].items()))).encode()):x}"
+    if not os.path.exists(path):
+        os.makedirs(trail, exist_ok=True)
+        with open(f"{path}.{os.getpid()}", "wb") as file:
+            marshal.dump(note, file, 4)
+        os.rename(file.name, path)
+
+
+def engines(trail: str) -> list[tuple[list[str], dict[str, str]]]:
+    """The command and the variables of each engine that was noted."""
+    notes = []
+    for name in os.listdir(trail) if os.path.isdir(trail) else ():
+        try:
+            with open(f"{trail}/{name}", "rb") as file:
+                notes.append(marshal.load(file))
+        except (OSError, EOFError, ValueError):
+            continue
+    return notes
+
+
+def call(
+    argv: Sequence[str], env: Mapping[str, str], patience: float = PATIENCE, stdin: bytes = b""
+) -> tuple[int, str]:
+    """Run an engine's command. Returns its exit code, and its stdout or, if it failed, stderr."""
+    # Files and not pipes, which a helper that Podman leaves running would keep open.
+    files = [os.memfd_create("engine") for _ in range(3)]
+    try:
+        os.pwrite(files[0], stdin, 0)
+        actions = [(os.POSIX_SPAWN_DUP2, file, number) for number, file in enumerate(files)]
+        pid = os.posix_spawn(argv[0], list(argv), env, file_actions=actions, setsid=True)
+        deadline = time.monotonic() + patience
+        while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+            if time.monotonic() > deadline:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+                return 124, f"no answer in {patience:g} seconds"
+            time.sleep(0.003)
+        code = os.waitstatus_to_exitcode(ended[1])
+        return code, os.fsdecode(os.pread(files[2 if code else 1], 1 << 24, 0)).strip()
+    except OSError as error:
+        return 127, f"cannot run {argv[0]}: {error.strerror}"
+    finally:
+        for file in files:
+            os.close(file)
+
+
+def clear(trail: str, marker: int, patience: float = PATIENCE) -> list[str]:
+    """Remove a tree's containers and networks. Returns what still runs in them."""
+    cleared = [_clear(*engine, label(marker), patience) for engine in engines(trail)]
+    if all(cleared):
+        return []
+    # An engine that does not answer may have gone down with its containers.
+    return [
+        f"{process} in a container"
+        for process in procfs.everything()
+        if process.pid != os.getpid() and markers.carried_by(process.pid, marker)
+    ]
+
+
+def _clear(engine: list[str], env: dict[str, str], label: str, patience: float) -> bool:
+    def ask(*words: str) -> tuple[int, str]:
+        return call([*engine, *words], env, patience)
+
+    for attempt in range(20):
+        code, listed = ask("ps", "--all", "--quiet", "--filter", f"label={label}")
+        if code:
+            return False
+        if not listed:
+            break
+        if "podman" in os.path.basename(engine[0]):
+            ask("kill", *listed.split())  # Its `rm --force` would wait ten seconds first.
+        if not ask("rm", "--force", "--volumes", *listed.split())[0]:
+            break
+        time.sleep(0.02 * attempt)  # One that was run with --rm is removing itself.
+    else:
+        return False
+    code, listed = ask("network", "ls", "--quiet", "--filter", f"label={label}")
+    if listed and not code:
+        ask("network", "rm", *listed.split())
+    return True
+
+
+def empty_as_root(engine: list[str], env: dict[str, str], folder: str) -> None:
+    """Delete what the users of containers have left in a folder.
+
+    The host's own `find` does it, in an empty image, so that nothing has to be pulled.
+    """
+    system = [path for path in ("/usr", "/bin", "/lib", "/lib64") if os.path.isdir(path)]
+    options = ["--rm", "--network=none", "--user=0", "--security-opt=label=disable"]
+    options += [f"--volume={path}:{path}:ro" for path in system]
+    options += [f"--mount=type=bind,src={folder},dst=/job"]
+    code, printed = call([*engine, "import", "-"], env, stdin=bytes(10240))
+    if not code:
+        image = printed.split()[-1]
+        delete = ["/usr/bin/find", "/job", "-mindepth", "1", "-delete"]
+        call([*engine, "run", *options, image, *delete], env, 10 * PATIENCE)
+        call([*engine, "rmi", image], env)

@@ -1,0 +1,46 @@
+"""What a step runs as `docker` or `podman`. It ties new containers to the job and its lease."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+
+from . import container_options, containers
+from .container_options import Refusal, Share
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_ENGINE_FAILED = 125  # As both engines exit when they cannot start a container.
+
+
+def main(guard: str, fallback: str, trail: str, marker: int, share: tuple[Any, ...]) -> None:
+    program = _behind(guard) or fallback
+    words = sys.argv[1:]
+    general, rest = container_options.split(words)
+    verb = rest[: 2 if rest[:1] == ["container"] else 1]
+    if verb[-1:] in (["run"], ["create"]):
+        engine = container_options.join(general)
+        options, command = container_options.split(rest[len(verb) :])
+        try:
+            options, _ = Share(*share).narrow(options, os.environ)
+        except Refusal as refusal:
+            print(f"rigrun: {refusal}", file=sys.stderr)
+            sys.exit(_ENGINE_FAILED)
+        containers.note_engine(trail, [program, *engine], os.environ)
+        marks = containers.marking_options(marker)
+        words = [*engine, *verb, *marks, *container_options.join(options), *command]
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them for itself.
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(program, [program, *words])
+
+
+def _behind(guard: str) -> str:
+    """The next program of that name on PATH. It is an outer job's guard, if there is one."""
+    own, name = os.path.split(guard)
+    folders = os.environ.get("PATH", "").split(":")
+    later = folders[folders.index(own) :] if own in folders else []
+    paths = (os.path.abspath(os.path.join(folder, name)) for folder in later if folder != own)
+    return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), "")

@@ -1,0 +1,1 @@
+"""Runs commands in containers, through the docker or podman command."""

@@ -1,0 +1,181 @@
+"""A job's container as the place where its commands run."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from rigrun.guest.containers import call, connection
+from rigrun.model.errors import RigrunError
+from rigrun.process.containers import bringing
+from rigrun.process.containers.client import Engine, memory_file, pass_variables
+from rigrun.process.containers.mirror import Mirror
+from rigrun.process.containers.ownership import open_to_all
+from rigrun.process.containers.stopping import SIGNAL_SCRIPT, STEP_MARK, Stopper
+from rigrun.process.keeper import Exit, Leftovers
+from rigrun.process.sandbox import HostSandbox, Watch
+from rigrun.process.streams import Reader
+
+# As process 1, a shell reaps orphans. It also outlasts a step's `pkill tail`.
+IDLE = ("sh", "-c", "while tail -f /dev/null; [ $? -gt 128 ]; do :; done")
+# Prints the container's user, whether it has bash, and whom it takes for the owner of a folder.
+_PROBE = """
+while read -r key id _; do case $key in Uid: | Gid:) echo "$id" ;; esac; done < /proc/self/status
+command -v bash > /dev/null && echo bash || echo sh
+stat -c %u:%g "$1" 2> /dev/null || :
+"""
+_LONGEST_COPY = 6 * 3600.0
+
+
+class Layout(Struct, frozen=True):
+    """The host's folders that matter to a job's container."""
+
+    shared: tuple[Path, ...]  # The job's own, at the same paths inside.
+    private: Path  # The one of those in which rigrun writes for every step.
+    mirror: Path
+    home: Path  # rigrun's.
+
+
+class ContainerSandbox:
+    def __init__(
+        self, host: HostSandbox, engine: Engine, container: str, layout: Layout, grace: float
+    ) -> None:
+        self._host = host
+        self._engine = engine
+        self._id = container
+        self._layout = layout
+        self._grace = grace
+        self._mirror = Mirror(engine, container, layout.mirror)
+        self._open_files = contextlib.ExitStack()
+        self._used_last = "host"
+        facts = engine.inspect(container)
+        self.variables = dict(entry.partition("=")[::2] for entry in facts["Config"]["Env"] or ())
+        binds = {each["Destination"]: each for each in facts["Mounts"] if each["Type"] == "bind"}
+        self._binds = {Path(at): Path(binds[at]["Source"]) for at in sorted(binds, reverse=True)}
+        code, text = engine.attempt(
+            "exec", container, "sh", "-c", _PROBE, "sh", str(layout.private)
+        )
+        if code:
+            raise RigrunError(
+                f"the job's container does not stay up: {text or f'exit code {code}'}",
+                "As on GitHub, its image needs `sh` and `tail`.",
+            )
+        uid, gid, self._shell, *owner = text.split()
+        self._user = (int(uid), int(gid))
+        self._owner = owner[0] if owner else f"{os.geteuid()}:{os.getegid()}"
+        self._is_owner = self._owner.startswith(f"{uid}:")
+
+    def run(
+        self,
+        argv: Sequence[str],
+        cwd: str,
+        env: Mapping[str, str],
+        watch: Watch,
+        output: Reader,
+        errors: Reader,
+    ) -> Exit:
+        self._hand_to_container()
+        if self._is_shared(Path(os.path.normpath(cwd))) and _is_missing(cwd):
+            return Exit(1, trouble=f"the working directory {cwd} does not exist")
+        mark = os.urandom(8).hex()
+
+        def send(number: int) -> bool:
+            name = signal.Signals(number).name.removeprefix("SIG") if number else "0"
+            script = ["sh", "-c", SIGNAL_SCRIPT, "sh", f"{STEP_MARK}={mark}", name]
+            # With every capability, so that it can see into and signal another user's processes.
+            code, text = self._engine.attempt("exec", "--user=0", "--privileged", self._id, *script)
+            return bool(text) and not code
+
+        stopper = Stopper(watch, self._grace, send, lambda: self._engine.attempt("kill", self._id))
+        options, listed, awkward = pass_variables({**env, STEP_MARK: mark})
+        words = ["exec", *options, f"--workdir={cwd}", self._id, *self._fit(argv)]
+        exit = self._engine.run(
+            self._host, words, stopper, output, errors, stdin=listed, env=awkward
+        )
+        stopper.finish(self._host)
+        return structs.replace(exit, stopped=stopper.began)
+
+    def _fit(self, argv: Sequence[str]) -> Sequence[str]:
+        """The default shell is bash, or sh where there is none."""
+        is_default = len(argv) == 3 and list(argv[:2]) == ["bash", "-e"]
+        return [self._shell, *argv[1:]] if is_default else argv
+
+    @property
+    def host(self) -> HostSandbox:
+        self._hand_to_host()
+        return self._host
+
+    def bring(self, program: Path) -> list[str]:
+        return bringing.bring(program, self._layout.home)
+
+    def interactive(self, argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> list[str]:
+        self._hand_to_container()
+        options, listed, _ = pass_variables(env, "/dev/fd/3")
+        file = f"/proc/{os.getpid()}/fd/{self._open_files.enter_context(memory_file(listed))}"
+        aimed = [f"{name}={value}" for name, value in connection(self._engine.env).items()]
+        client = ["/usr/bin/env", *aimed, self._engine.program, "exec", "--interactive"]
+        client += ["--tty"] * os.isatty(0)
+        command = [self._shell, *argv[1:]] if os.path.basename(argv[0]) == "bash" else argv
+        words = [*client, *options, f"--workdir={cwd}", self._id, *command]
+        return ["/bin/sh", "-c", 'exec "$@" 3< "$0"', file, *words]
+
+    def inside(self, path: Path) -> str:
+        if self._is_shared(path):
+            return str(path)
+        if path.is_relative_to(self._mirror.folder):
+            return str("/" / path.relative_to(self._mirror.folder))
+        for target, source in self._binds.items():
+            if path.is_relative_to(source):
+                return str(target / path.relative_to(source))
+        return str(path)
+
+    def outside(self, path: str) -> Path:
+        """A path that only the container has is copied out, and back before the next command."""
+        self._hand_to_host()
+        for target, source in self._binds.items():
+            if Path(path).is_relative_to(target):
+                return source / Path(path).relative_to(target)
+        return self._mirror.fetch(path)
+
+    def close(self, watch: Watch) -> Leftovers:
+        self._open_files.close()
+        self._hand_to_host()  # Quicker than the container that would clean up otherwise.
+        leftovers = self._host.close(watch)
+        stopped = tuple(name for name in leftovers.stopped if not name.startswith("conmon "))
+        return structs.replace(leftovers, stopped=stopped)
+
+    def _is_shared(self, path: Path) -> bool:
+        return any(path.is_relative_to(folder) for folder in self._layout.shared)
+
+    def _hand_to_host(self) -> None:
+        if self._used_last == "container" and os.geteuid() and not self._is_owner:
+            folders = map(str, self._layout.shared)
+            words = ["exec", "--user=0", self._id, "chown", "-Rh", self._owner, *folders]
+            self._engine.attempt(*words, patience=600)
+        self._used_last = "host"
+
+    def _hand_to_container(self) -> None:
+        self._mirror.put_back(self._user, self._unpack)
+        if self._user[0] and not self._is_owner:
+            layout = self._layout
+            open_to_all(layout.shared if self._used_last == "host" else [layout.private])
+        self._used_last = "container"
+
+    def _unpack(self, archive: Path) -> None:
+        copy = [self._engine.program, "cp", "-", f"{self._id}:/"]
+        argv = ["/bin/sh", "-c", 'exec "$@" < "$0"', str(archive), *copy]
+        code, text = call(argv, self._engine.env, _LONGEST_COPY)
+        if code:
+            raise RigrunError(f"cannot copy an action's files into the container: {text}")
+
+
+def _is_missing(folder: str) -> bool:
+    """A link may lead somewhere that only the container has."""
+    try:
+        os.lstat(folder)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError) and os.path.isdir(os.path.dirname(folder))
+    return False

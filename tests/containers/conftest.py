@@ -1,0 +1,1 @@
+from tests.engines import docker, dockerd, engine, podman  # noqa: F401

@@ -1,0 +1,93 @@
+"""The arguments that pass real GPUs on. No engine takes them on a machine without any."""
+
+import shlex
+
+import pytest
+
+from rigrun.guest.container_options import Refusal, Share, join, split
+
+CARDS = [("GPU-c", "2"), ("GPU-f", "5")]
+HOST = {"CUDA_VISIBLE_DEVICES": "2,5"}
+
+
+def narrowed(text, vendor="nvidia", cards=CARDS, cdi=False, **how):
+    options, rest = split(shlex.split(text))
+    assert not rest
+    return join(Share("train", vendor, cards, cdi, 1024).narrow(options, HOST, **how)[0])
+
+
+def test_all_becomes_the_lease():
+    assert narrowed("--rm --gpus all") == [
+        "--ulimit=memlock=-1:-1",
+        '--gpus="device=GPU-c,GPU-f"',
+        "--env=NVIDIA_VISIBLE_DEVICES=GPU-c,GPU-f",
+        "--env=CUDA_VISIBLE_DEVICES=0,1",
+        "--env=CUDA_DEVICE_ORDER=PCI_BUS_ID",
+        "--shm-size=1024",
+        "--rm",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "flag", "mask"),
+    [
+        ("--gpus=1", '"device=GPU-c"', "0"),
+        ("--gpus count=all", '"device=GPU-c,GPU-f"', "0,1"),
+        ("--gpus device=1", '"device=GPU-f"', "0"),
+        ("""--gpus '"device=0,1"'""", '"device=GPU-c,GPU-f"', "0,1"),
+        ("--gpus device=2,5", '"device=GPU-c,GPU-f"', "0,1"),
+        ("--gpus 0,1", '"device=GPU-c,GPU-f"', "0,1"),
+        ("--gpus device=GPU-f", '"device=GPU-f"', "0"),
+        ("""--gpus '1,"capabilities=compute,utility"'""", '"device=GPU-c","capabilities=compute,utility"', "0"),
+        ("--device nvidia.com/gpu=all", '"device=GPU-c,GPU-f"', "0,1"),
+        ("--runtime nvidia", '"device=GPU-c,GPU-f"', "0,1"),
+        ("--runtime=nvidia -e NVIDIA_VISIBLE_DEVICES=1", '"device=GPU-f"', "0"),
+        ("--gpus all -iteCUDA_VISIBLE_DEVICES=2,5", '"device=GPU-c,GPU-f"', "0,1"),
+        ("--gpus all --privileged", '"device=GPU-c,GPU-f"', "GPU-c,GPU-f"),
+    ],
+)  # fmt: skip
+def test_each_way_to_ask_is_read_within_the_lease(text, flag, mask):
+    words = narrowed(text)
+    assert [word for word in words if "gpu" in word] == [f"--gpus={flag}"]
+    assert [word for word in words if "CUDA_VIS" in word] == [f"--env=CUDA_VISIBLE_DEVICES={mask}"]
+
+
+def test_cdi_names_each_card():
+    assert [word for word in narrowed("--gpus all", cdi=True) if "GPU-" in word] == [
+        "--device=nvidia.com/gpu=GPU-c",
+        "--device=nvidia.com/gpu=GPU-f",
+    ]
+
+
+def test_the_mask_keeps_the_order_of_the_lease():
+    assert "--env=CUDA_VISIBLE_DEVICES=1,0" in narrowed("--gpus all", cards=CARDS[::-1])
+
+
+def test_amd_cards_keep_their_mask():
+    words = narrowed("", vendor="amd", unasked=True)
+    assert {"--device=/dev/kfd", "--env=ROCR_VISIBLE_DEVICES=2,5"} <= set(words)
+    assert "--env=HIP_VISIBLE_DEVICES=0,1" in words
+
+
+def test_without_a_request_a_cuda_image_gets_no_gpu():
+    assert narrowed("")[:2] == ["--env=NVIDIA_VISIBLE_DEVICES=void", "--env=CUDA_VISIBLE_DEVICES="]
+
+
+@pytest.mark.parametrize("text", ["--shm-size 16g", "--ipc host"])
+def test_shared_memory_is_left_to_who_sets_it(text):
+    assert "--shm-size=1024" not in narrowed(f"--gpus all {text}")
+
+
+@pytest.mark.parametrize(
+    ("text", "cards", "enough"),
+    [("--gpus all", [], 1), ("--gpus 3", CARDS, 3), ("--gpus device=7", CARDS, 8), ("--gpus device=GPU-x", CARDS, 1)],
+)  # fmt: skip
+def test_more_than_the_lease_is_refused(text, cards, enough):
+    with pytest.raises(Refusal, match=f"set jobs.train.gpus in rigrun.toml to {enough}$"):
+        narrowed(text, cards=cards)
+
+
+def test_options_end_at_the_image():
+    options, rest = split(shlex.split("-dit -p80:80 --rm=false -e '' --name -x image --gpus all"))
+    assert join(options) == ["-d", "-i", "-t", "-p", "80:80", "--rm=false", "-e", "", "--name=-x"]
+    assert rest == ["image", "--gpus", "all"]
