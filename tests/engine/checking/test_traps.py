@@ -111,7 +111,6 @@ def test_ports_collide_only_on_a_shared_network(warnings):
     ("runs_on", "job", "is_warned"),
     [
         ("gpu-2", "", True),
-        ("[self-hosted, nvidia]", "", True),
         ("{group: large}", "container: {image: a, options: --gpus all}", True),
         ("${{ matrix.on }}", "strategy: {matrix: {on: [ubuntu-latest, gpu]}}", True),
         ("gpu", "strategy: {matrix: '${{ fromJSON(vars.LEGS) }}'}", True),
@@ -124,6 +123,13 @@ def test_ports_collide_only_on_a_shared_network(warnings):
 )
 def test_a_gpu_job_needs_a_timeout(warnings, runs_on, job, is_warned):
     assert warnings(job, runs_on=runs_on) == [("no-timeout", "test:")] * is_warned
+
+
+def test_a_label_that_suggests_a_gpu_but_leases_none(warnings):
+    assert warnings(runs_on="[self-hosted, nvidia]") == [
+        ("no-timeout", "test:"),
+        ("no-lease", "[self-hosted, nvidia]"),
+    ]
 
 
 @pytest.mark.parametrize(("label", "gpus"), [("large", 1), ("nvidia", 0)])

@@ -104,6 +104,12 @@ def test_what_is_not_here_is_named_unless_it_is_mapped_or_skipped(tmp_path):
     )
 
 
+@pytest.mark.parametrize("name", ["./a\0/b.yml", "./" + "x" * 300 + "/b.yml"], ids=["nul", "long"])
+def test_a_name_that_no_file_can_have_is_an_error(name):
+    findings = checked({"a.yml": workflow(uses(name), job(uses(name)))})
+    expect(findings, *[("a.yml", "invalid", "cannot be the name")] * 2)
+
+
 def test_cycles_are_errors():
     files = {
         "a.yml": workflow(uses("./b.yml"), job(uses("./c"))),

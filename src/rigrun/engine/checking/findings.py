@@ -17,6 +17,7 @@ RULES = (
     "fixed-container-name",
     "fixed-mask",
     "fixed-port",
+    "no-lease",
     "no-timeout",
     "unsupported",
     "untrusted-input",

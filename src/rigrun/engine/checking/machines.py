@@ -21,7 +21,8 @@ _GPU_IN_LABEL = re.compile(r"(?<!no)(?<!no-)(?<!non-)gpu|cuda|nvidia|rocm|\b[abh
 class Machine(Struct, frozen=True):
     own: bool = False  # One of the team's, and not one that the CI system makes for the job.
     shared: bool = False  # Others like the job may run on it at the same time.
-    gpu_reason: str = ""
+    gpu_reason: str = ""  # Why it gets a lease.
+    gpu_label: str = ""  # One that suggests a GPU, on a job that gets none.
     in_container: bool = False
     own_network: bool = False
 
@@ -35,7 +36,7 @@ def machine_of(job: Job, plan: Plan, dialect: Dialect, settings: Settings) -> Ma
     bare = structs.replace(
         job, name=None, continue_on_error=None, environment=None, concurrency=None
     )
-    own, here, reason = False, 0, ""
+    own, here, reason, hinted = False, 0, "", ""
     for leg in legs or [Leg()]:
         within = structs.replace(scope, leg=leg)
         try:
@@ -48,15 +49,14 @@ def machine_of(job: Job, plan: Plan, dialect: Dialect, settings: Settings) -> Ma
         here += 1 if legs else 2
         own = own or "self-hosted" in labels or not any(map(dialect.hosted_machine, labels))
         if demand.count:
-            own, reason = True, demand.reason.partition(", ")[0]
+            own, reason, hinted = True, demand.reason.partition(", ")[0], ""
             break
         if not demand.may_lack_gpus:
-            hinted = (f"label {label}" for label in labels if _GPU_IN_LABEL.search(label))
-            reason = reason or next(hinted, "")
+            hinted = hinted or next(filter(_GPU_IN_LABEL.search, labels), "")
     options = literal(fields(job.container).get("options"))
     own_network = bool(job.container) and not re.search(r"--net(work)?[= ]+host\b", options)
     # rigrun runs the legs of a hosted job side by side too.
-    return Machine(own, own or here > 1, reason, bool(job.container), own_network)
+    return Machine(own, own or here > 1, reason, hinted, bool(job.container), own_network)
 
 
 def _any_run(plan: Plan, dialect: Dialect) -> RunFacts:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from rigrun.engine.checking.findings import Trap
 from rigrun.engine.checking.machines import Machine
 from rigrun.model.plan import Constant, Job, Node, Script, Step, Template
+from rigrun.model.settings import toml_key
 from rigrun.workflow.linting import Linter
 from rigrun.workflow.nodes import fields, listed, pairs
 
@@ -69,8 +70,13 @@ def job_traps(job: Job, machine: Machine, default_minutes: float) -> Iterator[Tr
     """Those outside its steps."""
     scripts = [step for step in job.steps if isinstance(step.work, Script)]
     is_bounded = job.timeout_minutes or (scripts and all(s.timeout_minutes for s in scripts))
-    if machine.gpu_reason and not is_bounded:
-        message = f"The GPU job '{job.id}' has no timeout ({machine.gpu_reason})."
+    if (label := machine.gpu_label) and job.runs_on:
+        message = f"The label '{label}' suggests a GPU, but rigrun would give this job none."
+        hint = f"Say how many it has, or 0: `[runners.{toml_key(label)}] gpus = N` in rigrun.toml."
+        yield Trap("no-lease", message, hint, job.runs_on.place)
+    if (machine.gpu_reason or label) and not is_bounded:
+        reason = machine.gpu_reason or f"label {label}"
+        message = f"The GPU job '{job.id}' has no timeout ({reason})."
         hint = f"Add `timeout-minutes`, or a hang keeps its GPUs for {default_minutes:g} minutes."
         yield Trap("no-timeout", message, hint, job.place)
     for layer in (*job.env, fields(job.container).get("env")):

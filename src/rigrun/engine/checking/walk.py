@@ -35,6 +35,7 @@ from rigrun.workflow.linting import linter_for
 from rigrun.workflow.loading import dialect_named
 from rigrun.workflow.nodes import fields, listed, literal, pairs, to_data
 
+_LONGEST_NAME = 1024
 _MOST_EARLIER = 200  # Steps that are searched for a missing action's origin.
 
 
@@ -113,7 +114,7 @@ class Walk:
 
     def _call(self, job: Job, call: ActionCall, site: _Site) -> None:
         name = call.name.replace("\\", "/")
-        if not name or is_skipped(call, self._settings):
+        if not self._is_to_follow(call):
             return
         is_local = name.startswith(("./", "$/"))
         parts = (os.path.normpath(name[2:]) if is_local else name).split("/")
@@ -140,6 +141,13 @@ class Walk:
         if called and any(trigger.event for trigger in called.triggers):
             for problem in calls.call_problems(job, called):
                 self._findings.error(problem)
+
+    def _is_to_follow(self, call: ActionCall) -> bool:
+        """One without a name has been reported by its file's reader."""
+        if re.search(r"\0|(?:^|/)[^/]{256}", call.name) or len(call.name) > _LONGEST_NAME:
+            self._error("This cannot be the name of a file.", "Correct `uses`.", call)
+            return False
+        return bool(call.name) and not is_skipped(call, self._settings)
 
     def _mapped(self, call: ActionCall) -> tuple[Path | None, Path | None]:
         """Where the settings put what it names, and the repository around that."""
@@ -168,7 +176,7 @@ class Walk:
             for trap in step_traps(step, env, site.machine, self._linter) if is_valid else ():
                 self._findings.trap(trap)
             call = step.work
-            if isinstance(call, ActionCall) and call.name and not is_skipped(call, self._settings):
+            if isinstance(call, ActionCall) and self._is_to_follow(call):
                 self._use(step, call, site)
             site = structs.replace(site, earlier=(*site.earlier[-_MOST_EARLIER:], step))
 
@@ -210,7 +218,7 @@ class Walk:
 
     def _action(self, folder: Path, site: _Site, caller: Place | None) -> ActionPlan | None:
         """None if it is not valid."""
-        if folder not in self._actions or not (self._actions[folder][1] or folder.is_dir()):
+        if folder not in self._actions or not (self._actions[folder][1] or os.path.isdir(folder)):
             plan, problems = self._linter.action(folder)
             self._actions[folder] = plan, not problems
             self._report(problems, folder, caller)
