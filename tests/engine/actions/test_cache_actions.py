@@ -1,6 +1,8 @@
+import subprocess
 import textwrap
 
 from tests.repositories import files_in, write
+from tests.users import ALICE, as_user
 
 
 def job(name, steps, needs=""):
@@ -110,3 +112,20 @@ def test_what_fails_a_step_and_what_only_warns(project):
     assert files_in(project.base / "outside") == {"file": "kept"}
     assert "holds a comma" in ran.text
     assert "`fail-on-cache-miss` is set" in ran.text
+
+
+def test_a_user_other_than_root_restores_over_read_only_folders(team):
+    restore = """
+        - uses: actions/cache/restore@v4
+          with: {path: mod, key: k, fail-on-cache-miss: true}
+    """
+    steps = f"""
+        - run: mkdir -p mod/a && echo x > mod/a/file && chmod -R a-w mod
+        - uses: actions/cache/save@v4
+          with: {{path: mod, key: k}}
+        - run: chmod u+w mod/a && rm -f mod/a/file && chmod u-w mod/a
+        {restore}
+        - run: test -f mod/a/file -a ! -w mod/a
+    """
+    subprocess.run(["chown", "-R", str(ALICE), team.root], check=True)
+    team.steps(steps, **as_user(ALICE)).passed()
