@@ -9,6 +9,7 @@ from rigrun.model.work import Need
 from rigrun.testing import placing, verdicts
 from rigrun.testing.preload_plan import Importer, Use, plan_paths
 from rigrun.testing.schedule import Kind, Limits, next_kind, split
+from rigrun.testing.sorting import sort_first, sort_later
 from rigrun.testing.units import Listed, Result, Rules, SuiteFile, Wish
 
 SECONDS = st.dictionaries(st.text("abcdef", min_size=1), st.floats(0.01, 100), min_size=1)
@@ -71,11 +72,11 @@ def test_each_test_goes_to_exactly_one_place(wishes, usual):
 
     listed = [Listed(f"f::t{at}", 1, wish) for at, wish in enumerate(wishes)]
     unit = placing.first_unit(SuiteFile(file="f", kinds=(), need=Need(usual)), Rules(), refusal, 1)
-    sorting = placing.sort_first(unit, listed, refusal)
+    sorting = sort_first(unit, listed, {}, refusal)
     ids = [test.id for test in sorting.run] + [test.id for test, _ in sorting.settled]
     for later in sorting.follow_ups:
         assert not refusal(later.placement.need)
-        ids += [test.id for test in placing.sort_later(later, listed, None, refusal).run]
+        ids += [test.id for test in sort_later(later, listed, {}, refusal).run]
     assert sorted(ids) == sorted(test.id for test in listed)
 
 

@@ -199,3 +199,23 @@ def test_the_run_goes_on_if_a_warm_parent_is_killed(suite):
     )
     suite.add(**{name: body.format(name) for name in "abc"})
     assert len(suite.run("-j1").passed().tests) == 3
+
+
+def test_a_skip_hides_neither_a_crash_in_collection_nor_an_earlier_failure(suite):
+    suite.add(
+        a="""
+            def pytest_generate_tests(metafunc):
+                pytest.skip(allow_module_level=True) if metafunc.cls is TestA else os.abort()
+            class TestA:
+                def test_a(self): pass
+            class TestB:
+                def test_b(self): pass
+        """,
+        b="""
+            def test_once():
+                if os.path.exists(os.environ["OUT"] + "/tried"): pytest.skip()
+                note("tried"); assert False
+        """,
+    )
+    outcomes = suite.run("--retries=1").outcomes
+    assert (outcomes["test_a.py"], outcomes["test_once"]) == ("error", "failed")

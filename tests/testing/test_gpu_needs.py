@@ -209,3 +209,28 @@ def test_a_test_that_strays_onto_another_card_fails(suite, nvidia):
         """
     )
     assert "outside its lease" in suite.run().tests["test_a"]["message"]
+
+
+def test_what_exists_only_under_the_larger_lease_is_not_lost(suite):
+    suite.add(
+        a="""
+            pytestmark = pytest.mark.gpu(2)
+            def test_slow(): pass
+            @pytest.mark.parametrize("card", range(len(gpus())))
+            def test_card(card): assert card == 0
+            if len(gpus()) > 1:
+                def test_pair(): pass
+                class TestBroken:
+                    @pytest.mark.parametrize("absent", [1])
+                    def test_it(self): pass
+        """
+    )
+    assert suite.run("--ignore=test_a.py::test_slow").outcomes == {
+        "test_card[0]": "passed",
+        "test_card[1]": "failed",
+        "test_pair": "passed",
+        "TestBroken": "error",
+    }
+    assert suite.run("test_a.py::test_card[1]").outcomes == {"test_card[1]": "failed"}
+    assert suite.run("--lf").outcomes["test_card[1]"] == "failed"
+    assert suite.run("test_a.py::test_card[2]").outcomes == {"test_card[2]": "error"}

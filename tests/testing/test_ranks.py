@@ -23,6 +23,8 @@ def test_each_size_is_a_result_and_fixtures_run_on_every_rank(suite, start):
                 assert (os.environ["LOCAL_RANK"], len(gpus())) == (str(rank.local_rank), rank.world_size)
                 assert (os.environ["MASTER_ADDR"], rank.backend, rank.device) == ("127.0.0.1", "gloo", "cpu")
                 note("shards", shard)
+                (rank.shared_path / str(rank)).touch()
+                while len(os.listdir(rank.shared_path)) < rank.world_size: time.sleep(0.01)
             @pytest.mark.distributed([1, 2])
             class Case(unittest.TestCase):
                 def test_b(self): note("sizes", os.environ["WORLD_SIZE"])
@@ -77,6 +79,8 @@ def test_it_passes_only_if_every_rank_does_and_exits_cleanly(suite):
                 else: wait_for("done"); assert False
             def test_abort_at_exit(rank):
                 if rank == 1: __import__("atexit").register(os.abort)
+            @pytest.mark.xfail
+            def test_abort_after_xpass(): __import__("atexit").register(os.abort)
             def test_partly_skipped(rank):
                 if rank == 1: pytest.skip()
             def test_skipped(): pytest.skip("everywhere")
@@ -85,6 +89,7 @@ def test_it_passes_only_if_every_rank_does_and_exits_cleanly(suite):
         """
     )
     assert list(dict(sorted(suite.run().outcomes.items())).values()) == [
+        "failed",
         "failed",
         "xfailed",
         "failed",
@@ -118,6 +123,13 @@ def test_on_torch_the_culprit_is_blamed_and_a_missed_collective_does_not_hang(su
                 dist.barrier()
             def test_missed(rank):
                 if rank == 1: dist.all_reduce(torch.ones(1))
+            def test_slow_peer(rank):
+                if rank == 1:
+                    wait_for("left")
+                    dist.new_group([1], use_local_synchronization=True)
+                else:
+                    destroy = dist.distributed_c10d.destroy_process_group
+                    dist.distributed_c10d.destroy_process_group = lambda: (destroy(), note("left"))
             def test_own_group(rank):
                 init_process_group("gloo")
                 dist.barrier()
@@ -128,6 +140,7 @@ def test_on_torch_the_culprit_is_blamed_and_a_missed_collective_does_not_hang(su
     assert done.outcomes == {
         "test_crash": "failed",
         "test_missed": "failed",
+        "test_slow_peer": "passed",
         "test_own_group": "passed",
     }
     assert done.tests["test_crash"]["message"].startswith("rank 1: the process ended")
@@ -230,6 +243,10 @@ MARKED = """
 
 def test_the_marks_work_under_plain_pytest(suite, project):
     suite.add(a=MARKED)
+    project.write("conftest.py", "import os; os.environ.setdefault('WORLD_SIZE', '1')")
+    done = plain_pytest(project, "--strict-markers", "-rs", "--stepwise-skip", "-k", "not bad_mark")
+    assert "1 failed, 4 passed, 1 skipped" in done.out, done
+    (project.out / "built").unlink(), (project.out / "freed").unlink()
     done = plain_pytest(project, "--strict-markers", "-rs")
     assert "1 failed, 4 passed, 1 skipped, 1 error" in done.out, done
     assert ("rank 1: assert 1 == 0" in done.out, "needs 4 GPUs" in done.out) == (True, True)
@@ -247,3 +264,22 @@ def test_under_a_launcher_a_marked_test_runs_in_place(suite, project):
     suite.add(a="@pytest.mark.distributed([2, 3])\ndef test_a(rank): note('ranks', rank)")
     done = project.rigrun("launch", "-n2", "-m", "pytest", "-p", "rigrun.testing.plugin")
     assert (done.out.count("1 passed, 1 skipped"), sorted(suite.noted("ranks"))) == (2, ["0", "1"])
+
+
+def test_pytest_timeout_fails_only_the_marked_test_under_plain_pytest(suite, project):
+    suite.add(
+        a="""
+            @pytest.mark.timeout(1)
+            @pytest.mark.distributed(2)
+            def test_a(): time.sleep(600)
+            @pytest.mark.skip
+            @pytest.mark.gpu(8)
+            def test_off(): pass
+            def test_b(): pass
+        """
+    )
+    assert "1 failed, 1 passed, 1 skipped" in plain_pytest(project, "-p", "pytest_timeout").out
+    assert (
+        suite.run("-k", "not test_a or test_off", "--require-gpus").outcomes["test_off"]
+        == "skipped"
+    )

@@ -202,7 +202,9 @@ def test_an_unknown_node_id_is_an_error(suite):
         (["--tb=short"], "go after --"),
         (["--", "--pdb"], "cannot honour --pdb"),
         (["-k", "and and"], "Wrong expression"),
-        (["--shard", "3/2"], "is not a shard"),
+        (["--ignore", ""], "is empty"),
+        (["--", "--basetemp=test_a.py/x"], "as --basetemp"),
+        (["test_a.py", "--shard", "3/2"], "is not a shard"),
         (["--gpus", "3"], "this machine has 2"),
         (["--topology", "2n1d"], "needs 2 nodes"),
         (["--topology", "two"], "is not a topology"),
@@ -284,3 +286,37 @@ def test_the_longest_file_starts_first(suite, project):
     own.write_text("{")
     assert "is damaged" in suite.run().passed().notes
     assert suite.run("--durations", own).code == 2
+
+
+def test_odd_paths_and_items_without_a_file_are_run(suite, project):
+    project.write("a[1]/test_a.py", PASSES.format("a"))
+    project.write("data.check", "")
+    project.write(
+        "conftest.py",
+        """
+        import pytest
+        class Check(pytest.Item):
+            def runtest(self): assert False
+        def pytest_collect_file(file_path, parent):
+            if file_path.suffix == ".check": return Check.from_parent(parent, name="check", path=file_path)
+        """,
+    )
+    assert sorted(suite.run().outcomes.values()) == ["failed", "passed"]
+
+
+def test_last_failed_includes_a_folder_whose_conftest_failed(suite, project):
+    project.write("sub/conftest.py", "import os; os.environ['MENDED']")
+    project.write("sub/test_b.py", PASSES.format("b"))
+    suite.add(a="def test_a(): os.environ['MENDED']", c=PASSES.format("c"))
+    assert suite.run().code == 1
+    assert set(suite.run("--lf", env={"MENDED": 1}).passed().outcomes) == {"test_a", "test_b"}
+    assert "No test failed" in suite.run("--lf", env={"MENDED": 1}).notes
+
+
+def test_a_run_of_part_of_a_file_does_not_replace_its_duration(suite, project):
+    suite.add(a="def test_a(): pass\n@pytest.mark.slow\ndef test_b(): pass")
+    saved = []
+    for flags in ([], ["-m", "not slow"]):
+        suite.run("--save-durations=times.json", *flags).passed()
+        saved.append((project.root / "times.json").read_text())
+    assert saved[0] == saved[1]

@@ -89,7 +89,8 @@ def test_a_variable_set_before_an_import_reaches_it(suite, project, setting):
             **{name: f"import heavy\n{setting}\ndef test_{name}(): assert heavy.mode is None"}
         )
     done = suite.run().passed()
-    assert (len(done.tests), len(suite.noted("heavy"))) == (5, 2)
+    # A value that the source does not show gets its parent when it is seen for the second time.
+    assert (len(done.tests), len(suite.noted("heavy"))) == (5, 2 + ("'MODE'" not in setting))
 
 
 def test_a_variable_that_a_conftest_works_out_reaches_the_import(suite, project):
@@ -97,7 +98,7 @@ def test_a_variable_that_a_conftest_works_out_reaches_the_import(suite, project)
     project.write("conftest.py", "import os\nos.environ['MODE'] = os.getcwd()\nimport heavy")
     add_files(suite, "import heavy\ndef test_x(): assert heavy.mode == os.getcwd()")
     suite.run().passed()
-    assert len(suite.noted("heavy")) == 2
+    assert len(suite.noted("heavy")) == 3
 
 
 @pytest.mark.parametrize(
@@ -239,3 +240,57 @@ def test_a_forked_session_looks_like_a_fresh_one(suite):
         suite.run(*flags).passed()
     forked, fresh = suite.noted("facts")
     assert forked == fresh
+
+
+@pytest.mark.parametrize(
+    ("body", "flags"),
+    [
+        ("import package\ndef test_x(): package.forgotten.value", []),
+        ("import package.old\ndef test_x(): pass", ["--", "-W", "error"]),
+        ("def test_x(): import package.old", ["--", "-W", "error"]),
+    ],
+)
+def test_preloading_makes_no_broken_test_pass(suite, body, flags):
+    suite.install("package/__init__")
+    suite.install("package/forgotten", "value = 1")
+    suite.install("package/old", "import warnings; warnings.warn('old', DeprecationWarning)")
+    add_files(suite, body)
+    assert suite.run(*flags).record["counts"]["passed"] == 0
+
+
+@pytest.mark.parametrize(
+    "first", ["import sys; assert 'big' not in sys.modules", "os.environ['MODE'] = 'set'"]
+)
+def test_a_package_that_has_to_come_first_does(suite, first):
+    suite.install("zeroth", first)
+    suite.install("big/__init__", "mode = os.environ.get('MODE')")
+    suite.install("big/part/inner")
+    add_files(suite, "import zeroth, big\ndef test_x(): assert big.mode == os.environ.get('MODE')")
+    assert len(suite.run().passed().tests) == 3
+
+
+def test_a_long_path_of_packages_is_still_imported_once(suite, project):
+    packages = [f"package{number}" for number in range(20)]
+    for name in packages:
+        suite.install(name)
+    project.write("conftest.py", f"import {', '.join(packages)}")
+    add_files(suite, "def test_x(): pass")
+    suite.run().passed()
+    assert {len(suite.noted(name)) for name in packages} == {1}
+
+
+def test_a_value_that_never_recurs_costs_one_import_a_file(suite, project):
+    suite.install("heavy")
+    project.write("conftest.py", "import os\nos.environ['RUN'] = os.urandom(8).hex()\nimport heavy")
+    suite.add(**{name: f"def test_{name}(): pass" for name in "abcdef"})
+    suite.run().passed()
+    assert len(suite.noted("heavy")) <= 6 + 3
+
+
+def test_what_a_session_hook_imports_is_preloaded_too(suite, project):
+    suite.install("package/__init__", "def compile(): __import__('package.' + 'compiler')")
+    suite.install("package/compiler")
+    project.write("conftest.py", "import package\ndef pytest_sessionstart(): package.compile()")
+    suite.add(**{name: f"def test_{name}(): pass" for name in "abcd"})
+    suite.run().passed()
+    assert len(suite.noted("package.compiler")) == 2  # Once to find that out.

@@ -31,6 +31,7 @@ class _WithPytestArguments(click.Command):
 @click.option("-m", "marks", metavar="EXPR", help="Select by mark, as pytest does.")
 @click.option("-x", "--exitfirst", is_flag=True, help="Stop at the first failure.")
 @click.option("--lf", "--last-failed", "last_failed", is_flag=True, help="Only what last failed.")
+@click.option("--ff", "--failed-first", "failed_first", is_flag=True, help="Those files first.")
 @click.option("--ignore", metavar="NAME", multiple=True, help="A whole name, or a glob.")
 @click.option("--shard", metavar="I/N", help="The I-th of N parts, balanced by history.")
 @click.option(

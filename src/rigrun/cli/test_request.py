@@ -24,6 +24,7 @@ class Flags(Struct, frozen=True, kw_only=True):
     marks: str | None
     exitfirst: bool
     last_failed: bool
+    failed_first: bool
     ignore: tuple[str, ...]
     shard: str | None
     environments: tuple[str, ...]
@@ -49,6 +50,9 @@ class Flags(Struct, frozen=True, kw_only=True):
 
 def build_request(flags: Flags) -> Request:
     folder = Path.cwd()
+    if flags.durations and str(flags.durations).isdecimal() and not flags.durations.exists():
+        hint = "--report lists the slowest tests."
+        raise InputError("--durations takes a file here, and not pytest's count", hint)
     paths = [_existing(each) for each in flags.paths if "--pyargs" not in flags.pytest_arguments]
     base = find_settings_folder(Path(os.path.commonpath(paths or [str(folder)]))) or folder
     settings = load_settings(base, flags.config)
@@ -103,6 +107,7 @@ def _for_pytest(flags: Flags) -> tuple[str, ...]:
         *([] if flags.marks is None else ["-m", flags.marks]),
         *["-x"] * flags.exitfirst,
         *["--lf"] * flags.last_failed,
+        *["--ff"] * flags.failed_first,
         *["-v"] * flags.verbose,
         *["-s"] * flags.show_output,
         *flags.pytest_arguments,

@@ -12,6 +12,7 @@ from rigrun.testing.units import FAILING, Result
 from rigrun.testing.worker import Worker
 
 # A rank that is done then leaves, so that a peer which still waits for it fails and does not hang.
+# Rank 0 leaves only the group, since the others may still need the store that it hosts.
 _LINGER = 2.0
 _LOOKS_STUCK = 10.0
 
@@ -45,15 +46,17 @@ class Awaited:
         trouble = self._wait(lambda: is_decided() or (is_last and done()))
         if not trouble and self._crew.wait(is_decided, _LINGER):
             for worker in done():
-                worker.tell("go")
+                worker.tell("go" if worker.rank else "leave")
             trouble = self._wait(is_decided)
         if trouble:
             whole = self._explain(trouble)
             return structs.replace(whole, ranks=verdicts.details(self._final_words()))
         first = next((worker.rank for worker in workers if self._is_troubled(worker)), 0)
-        self._hear_out()
+        if trouble := self._hear_out():
+            return self._explain(trouble)
         result = verdicts.merge(told := self._final_words(), first)
-        self.is_intact = len(done()) == len(workers) and result.outcome in ("passed", "skipped")
+        in_step = is_last or len({each.outcome for each in told}) == 1
+        self.is_intact = len(done()) == len(workers) and result.outcome not in FAILING and in_step
         pairs = zip(workers, told, strict=True)
         late = [worker for worker, each in pairs if verdicts.complaint_of(each) == "late"]
         if late and any(each.outcome == "not-run" for each in told):
@@ -82,20 +85,27 @@ class Awaited:
         early = worker.failing.get(self._id)
         return early if early and early.outcome in FAILING else explain_death(worker, self._file)
 
-    def _hear_out(self) -> None:
+    def _hear_out(self) -> Trouble:
         workers, since = self._crew.workers, time.monotonic()
 
         def news() -> list[tuple[bool, bool]]:
             return [(self._id in w.failing, self._id in w.results or w.is_over) for w in workers]
 
+        def has_changed() -> bool:
+            return news() != before
+
         while not all(over for _, over in news()):
             before = news()
-            left = since + verdicts.patience(list(map(self._told, workers))) - time.monotonic()
-            if left <= 0 or self._crew.wait(lambda before=before: news() != before, left):  # type: ignore[misc]
-                return
+            patience = verdicts.patience(list(map(self._told, workers)))
+            if patience is None:
+                if trouble := self._wait(has_changed):
+                    return trouble
+            elif self._crew.wait(has_changed, max(since + patience - time.monotonic(), 1e-6)):
+                break
+        return ""
 
     def _final_words(self) -> list[Result]:
         return [
-            self._told(worker) or Result("not-run", "it was stopped", output=worker.last_output)
+            self._told(worker) or Result("not-run", output=worker.last_output)
             for worker in self._crew.workers
         ]

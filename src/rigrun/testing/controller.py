@@ -14,8 +14,8 @@ from rigrun.model.events import Emit, Event, Output
 from rigrun.model.work import Cancel, Executor
 from rigrun.testing import placing
 from rigrun.testing.executor import JOB, title_of
+from rigrun.testing.outcomes import ended
 from rigrun.testing.schedule import Kind, Limits, next_kind
-from rigrun.testing.unit_run import ended
 from rigrun.testing.units import Result, Unit, UnitResult
 
 

@@ -35,7 +35,7 @@ class Crew:
         self.lease = lease
         self.cancel = cancel
         self.stray = ""
-        self.peak = 0  # The most that was seen on any one card.
+        self._seen: list[int] = []  # The most bytes on a card, once that could be told.
         self._keeper = keeper
         self._pipes = pipes
         self._pool = pool
@@ -56,6 +56,14 @@ class Crew:
                 return "timeout"
         return "stray" if self.stray else ""
 
+    @property
+    def peak(self) -> int | None:
+        """The most memory on any one card, or None if that could not be measured."""
+        if not self.lease:
+            return None
+        from_torch = [worker.peak for worker in self.workers if worker.peak]
+        return max([*self._seen, *from_torch], default=None if self._is_real else 0)
+
     def tell(self, *message: object) -> None:
         for worker in self.workers:
             worker.tell(*message)
@@ -68,10 +76,10 @@ class Crew:
         self.stray = self.stray or find_stray(inventory, gpus, tree)
         for usage in map(inventory.usage, gpus):
             if self.lease and not self.lease.claim.need.memory:
-                self.peak = max(self.peak, usage.memory)
+                self._seen = [max([*self._seen, usage.memory])]
             elif is_first_pid_namespace():
                 own = (size for pid, size in usage.processes.items() if tree.includes(pid))
-                self.peak = max(self.peak, sum(own))
+                self._seen = [max([*self._seen, sum(own)])]
         self._next_look = time.monotonic() + LOOK_EVERY
 
     def stacks(self) -> dict[int, list[stacks.ProcessStacks]]:

@@ -20,9 +20,10 @@ from rigrun.model.errors import RigrunError
 from rigrun.model.events import Event, Output
 from rigrun.model.settings import find_settings_folder, load_settings
 from rigrun.model.work import Cancel, Need
-from rigrun.testing import naming, placing, preload_plan
+from rigrun.testing import naming, preload_plan
 from rigrun.testing.executor import LocalExecutor
 from rigrun.testing.interpreter import Interpreter, Warming
+from rigrun.testing.sorting import sort_first
 from rigrun.testing.units import FAILING, Listed, Placement, Result, Rules, SuiteFile, Unit, Wish
 from rigrun.testing.workshop import inherited
 
@@ -30,6 +31,7 @@ from rigrun.testing.workshop import inherited
 class Delegation:
     def __init__(self, session: pytest.Session, environ: Mapping[str, str]) -> None:
         self._environ = inherited(environ)
+        self._launched = environ.get("WORLD_SIZE") if "RANK" in environ else None
         self._config = config = session.config
         self._base = find_settings_folder(config.rootpath) or config.rootpath
         self._stack = contextlib.ExitStack()
@@ -43,12 +45,15 @@ class Delegation:
     def run(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool:
         """False if the test is to run in this process after all."""
         wish = msgspec.convert(marks.wish_of(item), Wish)
-        if "WORLD_SIZE" in os.environ and not wish.error:  # A launcher has started this pytest.
-            if wish.ranks in (0, int(os.environ["WORLD_SIZE"])):
+        if self._launched and not wish.error:  # A launcher has started this pytest.
+            if wish.ranks in (0, int(self._launched)):
                 return False
             self._results[item] = Result("skipped", f"needs {wish.ranks} ranks")
         elif wish.gpus == 0 and not wish.ranks:
             return False
+        # pytest-timeout would raise in the middle of our work. The session has its own timer.
+        if stop_timer := getattr(item.config.hook, "pytest_timeout_cancel_timer", None):
+            stop_timer(item=item)
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         try:
             if item not in self._results:
@@ -65,7 +70,10 @@ class Delegation:
         self._test = test = settings.test
         self._pool = Pool(settings)
         self._rules = Rules(
-            arguments=tuple(invoked.args), timeout=test.timeout, require_gpus=test.require_gpus
+            arguments=tuple(invoked.args),
+            timeout=test.timeout,
+            require_gpus=test.require_gpus,
+            for_plain_pytest=True,
         )
         self._scanner = Scanner(self._config, test.no_preload, [])
         warming = None if test.fresh else Warming(invoked.args, test.no_preload)
@@ -88,11 +96,13 @@ class Delegation:
         refusal = self._executor.refusal
         # No test has this placement, so each goes to a unit of its own kind.
         sorter = Unit(source=source, rules=self._rules, placement=Placement(Need(-1)))
-        sorting = placing.sort_first(sorter, self._companions(item, named), refusal)
+        sorting = sort_first(sorter, self._companions(item, named), {}, refusal)
         for test, result in sorting.settled:
             self._results[named[test.id]] = result
         own = next(id for id, each in named.items() if each is item)
-        units = [structs.replace(u, known=()) for u in sorting.follow_ups if own in (u.tests or ())]
+        units = [
+            structs.replace(u, known=None) for u in sorting.follow_ups if own in (u.tests or ())
+        ]
         faults = []
 
         def hear(event: Event | Output) -> None:

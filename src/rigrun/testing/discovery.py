@@ -17,7 +17,7 @@ from rigrun.testing.postmortem import explain_trouble
 from rigrun.testing.preload_plan import Use
 from rigrun.testing.sessions import Observer, Session, open_session, wanted_by
 from rigrun.testing.unit_run import setup_limit
-from rigrun.testing.units import Placement, Result, Rules, Step
+from rigrun.testing.units import Placement, Result, Rules, Step, Variables
 
 
 class Options(Struct, frozen=True):
@@ -29,7 +29,7 @@ class Options(Struct, frozen=True):
     none_without_failures: bool
     clear_cache: bool
     most_failures: int
-    keyword: bool
+    narrows: bool  # It leaves some tests of a file out.
     verbose: bool
     show_output: bool
     junit: str
@@ -54,6 +54,11 @@ class Discovered(Struct, frozen=True):
     is_whole: bool  # No paths were named.
     cache: str
     own_marks: list[str]
+    # What was imported and set before collection, and so will be in every session.
+    loaded: list[str]
+    variables: Variables
+    own_packages: list[str]
+    seed: tuple[str, ...]  # Arguments that give every session the seed that pytest-randomly chose.
     options: Options
 
 
@@ -116,11 +121,14 @@ class Scout:
             with open_session(
                 session, self.interpreter, self._pool, cancel, self._observer
             ) as crew:
-                if answer := self._await_answer(crew, doing):
-                    return answer
+                try:
+                    if answer := self._await_answer(crew, doing):
+                        return answer
+                except InputError:
+                    if not self.steps:  # Otherwise a package may mind what came before it.
+                        raise
             stale = crew.workers[0].stale
-            assert stale
-            self.steps = preload_plan.corrected(self.steps, *stale, restarts)
+            self.steps = preload_plan.corrected(self.steps, *stale, restarts) if stale else ()
             restarts += 1
 
     def _await_answer(self, crew: Crew, doing: str) -> Sequence[Any] | None:

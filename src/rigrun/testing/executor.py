@@ -15,8 +15,9 @@ from rigrun.model.units import counted
 from rigrun.model.work import Cancel, Need
 from rigrun.testing import placing
 from rigrun.testing.interpreter import Interpreter
+from rigrun.testing.outcomes import ended
 from rigrun.testing.sessions import Observer, Session, open_session
-from rigrun.testing.unit_run import UnitRun, ended
+from rigrun.testing.unit_run import UnitRun
 from rigrun.testing.units import Result, Unit, UnitResult
 
 JOB = "test"
@@ -72,7 +73,7 @@ class LocalExecutor:
                 self._session(spec), interpreter, self._pool, cancel, observer
             ) as crew:
                 run = UnitRun(spec, crew, self.refusal, emit)
-                result, failures = run.run(), run.failures
+                result, failures = run.run(), run.outcomes.failures
         except WaitCancelled:
             result = UnitResult(follow_ups=(spec,))
         except RigrunError as error:
@@ -93,6 +94,9 @@ class LocalExecutor:
             "file": source.file,
             "selectors": list(source.selectors),
             "kinds": list(source.kinds),
+            # Or a file's distributed tests would take time with the square of their number.
+            "only": list(unit.tests) if unit.tests and unit.known is None else None,
+            "lenient": rules.for_plain_pytest,
             # With -x it stops by itself, unless its failure may yet be taken back.
             "keep_going": bool(rules.retries or rules.share or rules.listing),
         }
@@ -100,6 +104,7 @@ class LocalExecutor:
             title=f"test {title_of(unit)}",
             order=order,
             steps=source.steps,
+            import_order=source.import_order,
             placement=unit.placement,
             need=placing.lease_for(unit, self.refusal),
             basetemp=rules.basetemp,

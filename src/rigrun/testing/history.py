@@ -5,13 +5,14 @@ import fcntl
 import hashlib
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from rigrun.store.records import Versioned, read_record, write_whole
+from rigrun.testing.units import Unit, UnitResult
 
 VERSION = 1
 _PIN_AGE = 30 * 86400  # As long as a CI run can be run again.
@@ -20,6 +21,7 @@ _PIN_AGE = 30 * 86400  # As long as a CI run can be run again.
 class Taken(Struct, frozen=True, omit_defaults=True):
     seconds: float
     gpu_memory: int | None = None
+    tests: int = 0  # How many of its tests that was for.
 
 
 class Durations(Versioned, frozen=True):
@@ -56,23 +58,38 @@ def load(path: Path) -> dict[str, Taken]:
     return record.files if record else {}
 
 
-def update(
-    path: Path, whole: Mapping[str, Taken], partial: Mapping[str, Taken], root: Path
-) -> None:
-    """`partial` has the files of which only some tests ran. Deleted files are forgotten."""
+def measure(done: Iterable[tuple[Unit, UnitResult]]) -> tuple[dict[str, Taken], set[str]]:
+    """What each file took, and the files of which only some tests were chosen."""
+    taken: dict[str, Taken] = {}
+    partial = set()
+    for unit, result in done:
+        name = unit.source.name
+        before = taken.get(name, Taken(0))
+        seconds = round(before.seconds + result.seconds * (unit.attempt == 1), 3)
+        peak = _most(before.gpu_memory, result.peak)
+        taken[name] = Taken(seconds, peak, max(before.tests, result.count))
+        if unit.source.selectors or result.left_out:
+            partial.add(name)
+    return taken, partial
+
+
+def _most(*sizes: int | None) -> int | None:
+    return max((size for size in sizes if size is not None), default=None)
+
+
+def update(path: Path, taken: Mapping[str, Taken], partial: Collection[str], root: Path) -> None:
+    """A run of fewer of a file's tests than before can only raise its peak. Deleted files go."""
     with _locked(path):
         known = load(path)
-        for name, taken in partial.items():
-            before = known.get(name, taken)
-            peaks = (each.gpu_memory for each in (before, taken) if each.gpu_memory is not None)
-            # Part of a file says nothing of the memory that the rest takes, but for a floor.
-            is_known = name in known and before.gpu_memory is not None
-            known[name] = Taken(before.seconds, max(peaks) if is_known else None)
-        for name, taken in whole.items():
-            kept = known.get(name, taken).gpu_memory
-            known[name] = Taken(
-                taken.seconds, kept if taken.gpu_memory is None else taken.gpu_memory
-            )
+        for name, now in taken.items():
+            before = known.get(name, now)
+            if name in partial and now.tests < before.tests:
+                peak = before.gpu_memory and _most(before.gpu_memory, now.gpu_memory)
+                known[name] = structs.replace(before, gpu_memory=peak)
+            elif now.gpu_memory is None:
+                known[name] = structs.replace(now, gpu_memory=before.gpu_memory)
+            else:
+                known[name] = now
         present = (name for name in sorted(known) if _exists(root, name))
         _write(path, {name: known[name] for name in present})
 

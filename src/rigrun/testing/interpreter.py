@@ -52,10 +52,10 @@ class Interpreter:
         self._numbers = itertools.count()
         self._said = b""
         self._root: Parent | None = None
+        # Short, since tests put sockets below it.
+        self.scratch = Path(tempfile.mkdtemp(prefix="rigrun-"))
         self._keeper = Keeper(grace)
         self.tree = self._keeper.tree
-        # Short, since tests put sockets below it.
-        self.scratch = Path(tempfile.mkdtemp(prefix="rigrun-", dir=environ.get("TMPDIR") or None))
         self._keeper.own(self.scratch)
         if warming:
             self._root = self._start_root()

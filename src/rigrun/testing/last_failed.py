@@ -22,12 +22,16 @@ def read(cache: str) -> dict[str, set[str]]:
     return by_file
 
 
+def file_and_folders(file: str) -> list[str]:
+    return [file, *map(str, Path(file).parents)]
+
+
 def update(cache: str, failed: Mapping[str, bool], collected: Collection[str], clear: bool) -> None:
     """`failed` is by id. A file that was `collected` no longer has its old collection error."""
     if not cache:
         return
     before = {id for ids in read(cache).values() for id in ids}
-    now = set() if clear else before.difference(failed, collected)
+    now = set() if clear else before.difference(failed, *map(file_and_folders, collected))
     now.update(id for id, has_failed in failed.items() if has_failed)
     if now != before:
         with contextlib.suppress(OSError):  # As for pytest, a read-only checkout is no error.

@@ -21,6 +21,18 @@ from rigrun.testing.preload_plan import Use
 from rigrun.testing.units import Step
 
 _FORK_PATIENCE = 60.0
+_READ_IN_C = (
+    "OMP_",
+    "KMP_",
+    "MKL_",
+    "OPENBLAS_",
+    "CUDA",
+    "NCCL_",
+    "TORCH_",
+    "PYTORCH_",
+    "XLA_",
+    "TF_",
+)
 
 
 class ParentLost(Exception):
@@ -29,6 +41,7 @@ class ParentLost(Exception):
 
 class Loaded(Struct, frozen=True):
     readers: dict[str, list[str]] = {}  # The packages that read each variable.
+    writes: list[str] = []
     hazard: str = ""  # Why forking is no longer safe.
     failure: str = ""
     uses: list[Use] = []  # Of the first conftest files.
@@ -43,6 +56,8 @@ class Parent:
         self.last_used = time.monotonic()
         self.importing = ""  # The last name that it began to import.
         self.reads: frozenset[str] = frozenset()  # Variables, also in the parents above it.
+        # Whether it set a variable that the imports above it would have heeded.
+        self.came_too_late = False
         self.branches: dict[tuple[Step, int], Parent] = {}
         self._spare: list[Keeper] = []
         self._socket = channel
@@ -93,6 +108,9 @@ class Parent:
         except (ParentLost, OSError):
             return Loaded(hazard="ends the process that imports it")
         loaded = msgspec.convert(message[1], Loaded)
+        self.came_too_late = any(
+            name in self.reads or name.startswith(_READ_IN_C) for name in loaded.writes
+        )
         self.reads |= loaded.readers.keys()
         return loaded
 
@@ -105,10 +123,15 @@ class Parent:
             self._spare.pop().close()
 
     def kill(self) -> None:
+        """Returns when it is gone, since it may be on a GPU that is about to pass on."""
         self.close()
-        if self._process:
-            for process in (self._process, *procfs.descendants(self._process.pid)):
+        doomed = [self._process, *procfs.descendants(self._process.pid)] if self._process else []
+        deadline = time.monotonic() + procfs.KILL_PATIENCE
+        while doomed and time.monotonic() < deadline:
+            for process in doomed:
                 procfs.send(process, signal.SIGKILL)
+            time.sleep(0.002)
+            doomed = [p for p in doomed if (now := procfs.find(p.pid)) and now.start == p.start]
 
     def _fork(self, request: tuple[Any, ...], descriptor: int) -> int:
         with self._lock:

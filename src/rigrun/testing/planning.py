@@ -1,5 +1,6 @@
 """From what pytest found to the first unit of each file that this run is to have."""
 
+import os
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,7 +12,8 @@ from rigrun.model.events import Annotation
 from rigrun.model.units import counted
 from rigrun.testing import history, last_failed, naming, placing, schedule
 from rigrun.testing.discovery import Discovered, FoundFile
-from rigrun.testing.preload_plan import Importer, plan_paths
+from rigrun.testing.preload_plan import Importer, plan_paths, with_observed
+from rigrun.testing.sorting import function_of
 from rigrun.testing.units import Result, SuiteFile, Unit
 from rigrun.testing.workshop import Workshop, path_of
 
@@ -37,12 +39,17 @@ class Planner:
         options = self._plan.facts.options
         self._rules = structs.replace(
             request.rules,
+            arguments=(*request.rules.arguments, *self._plan.facts.seed),
             listing=request.rules.listing or options.collect_only,
             basetemp=options.basetemp and str(request.folder / options.basetemp),
         )
+        if self._rules.basetemp:
+            _make_basetemp(self._rules.basetemp)
         test = request.settings.test
         self._ignores = [(entry, request.base) for entry in test.ignore]
         self._ignores += [(entry, request.folder) for entry in request.ignore]
+        if any(not entry.strip(" :") for entry, _ in self._ignores):
+            raise InputError("an ignore entry is empty", "Give a name or a glob, or leave it out.")
 
     def plan(self) -> Plan:
         plan = self._plan
@@ -55,9 +62,14 @@ class Planner:
             own = [chosen[name] for name in names if chosen[name][0].environment == environment]
             busy = self._rules.topology > 1 or self._rules.retries > 0
             importers = [Importer(found.uses, 1 + (busy or found.is_busy)) for _, found in own]
-            for (source, _), steps in zip(own, plan_paths(scout.steps, importers), strict=True):
+            first = scout.steps
+            if sum(each.sessions for each in importers) > 1:
+                seen = self._workshop.found[environment]
+                first = with_observed(first, seen.loaded, seen.variables)
+            for (source, found), steps in zip(own, plan_paths(first, importers), strict=True):
+                order = tuple(use.package for use in found.uses)
                 peak = known[source.name].gpu_memory if source.name in known else None
-                source = structs.replace(source, steps=steps, peak=peak)
+                source = structs.replace(source, steps=steps, import_order=order, peak=peak)
                 plan.units.append(self._unit(source, seconds[source.name]))
         for source in (chosen[name][0] for name in names):
             if error := self._workshop.broken.get(source.environment):
@@ -87,7 +99,8 @@ class Planner:
                 source = SuiteFile(
                     file=each.file,
                     kinds=each.kinds,
-                    selectors=each.selectors,
+                    selectors=tuple(dict.fromkeys(map(_without_parameters, each.selectors))),
+                    parameters=_parameters(each),
                     environment=environment,
                     need=naming.need_of(
                         path, request.base, test, request.gpus, workshop.usual_count
@@ -178,13 +191,42 @@ class Planner:
         if not (options.last_failed or options.failed_first) or options.clear_cache:
             return names
         failures = last_failed.read(self._plan.facts.cache)
-        failed = [name for name in names if chosen[name][0].file in failures]
+        # A folder is there if its conftest failed.
+        failed = [
+            name
+            for name in names
+            if not failures.keys().isdisjoint(last_failed.file_and_folders(chosen[name][0].file))
+        ]
         for name in failed:
             source, found = chosen[name]
             seconds[name] += _BEFORE_ALL * options.failed_first
-            if options.last_failed and source.file not in failures[source.file]:
-                chosen[name] = structs.replace(source, only=frozenset(failures[source.file])), found
+            ids = failures.get(source.file, {source.file})
+            if options.last_failed and source.file not in ids:
+                chosen[name] = structs.replace(source, only=frozenset(ids)), found
         if options.last_failed and not failed:
             self._note("No test failed last time.")
             return [] if options.none_without_failures else names
         return failed if options.last_failed else names
+
+
+def _make_basetemp(folder: str) -> None:
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot use {folder} as --basetemp: {error.strerror}") from error
+
+
+def _without_parameters(selector: str) -> str:
+    path, _, names = selector.partition("::")
+    return f"{path}::{names.partition('[')[0]}"
+
+
+def _parameters(found: FoundFile) -> dict[str, frozenset[str]]:
+    """pytest would refuse an id that exists only with more GPUs, so rigrun matches those itself."""
+    ids = {f"{found.file}::{selector.partition('::')[2]}" for selector in found.selectors}
+    wholes = tuple(f"{id}::" for id in ids if function_of(id) == id)
+    by_function: dict[str, set[str]] = {}
+    for id in ids:
+        if not f"{function_of(id)}::".startswith(wholes):
+            by_function.setdefault(function_of(id), set()).add(id)
+    return {function: frozenset(each) for function, each in by_function.items()}

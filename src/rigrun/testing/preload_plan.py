@@ -32,6 +32,17 @@ def as_steps(uses: Sequence[Use]) -> tuple[Step, ...]:
     return tuple(Step(use.package, use.variables, tuple(sorted(set(use.names)))) for use in uses)
 
 
+def with_observed(
+    first: Sequence[Step], loaded: Sequence[str], variables: Variables
+) -> tuple[Step, ...]:
+    """Adds what the conftest files turned out to import from their packages, as by a call."""
+    further = (
+        Step(top, variables, tuple(n for n in loaded if n.startswith(f"{top}.")), observed=True)
+        for top in dict.fromkeys(step.package for step in first)
+    )
+    return (*first, *(step for step in further if step.names))
+
+
 def plan_paths(first: Sequence[Step], files: Sequence[Importer]) -> list[tuple[Step, ...]]:
     """`first` is what the conftest files import, and every path begins with it."""
     loaded = {name for step in first for name in (step.package, *step.names)}
@@ -77,7 +88,7 @@ def corrected(
     """For a session that imported `seen`, and then met a package that it would import otherwise."""
     if variables is None or restarts >= _MOST_RESTARTS:
         return ()
-    later = (structs.replace(step, variables=variables) for step in steps)
+    later = (structs.replace(step, variables=variables, learned=True) for step in steps)
     return (
         *(step for step in steps if step.package in seen),
         *(step for step in later if step.package not in seen),

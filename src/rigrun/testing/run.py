@@ -20,12 +20,13 @@ from rigrun.store.runs import FORCE, RunFolder, RunWriter, host_mark
 from rigrun.testing import history, last_failed
 from rigrun.testing.controller import Controller
 from rigrun.testing.executor import JOB, LocalExecutor
+from rigrun.testing.outcomes import ended
 from rigrun.testing.planning import Plan
 from rigrun.testing.schedule import Limits
-from rigrun.testing.unit_run import ended
 from rigrun.testing.units import FAILING, Unit, UnitResult
 from rigrun.testing.workshop import Workshop
 
+_SLOW_START = 20.0  # Seconds, over all files.
 _EVIDENCE = ("passed", "xfailed", "xpassed", "flaky")
 
 
@@ -44,14 +45,11 @@ def run_units(
     controller = Controller(executor, limits, emit)
     controller.run(plan.units, cancel, also)
     matched = {pattern for _, result in controller.done for pattern in result.matched}
-    if plan.facts.is_whole and not (cancel.reason or workshop.request.shard or _is_narrowed(plan)):
+    is_narrowed = workshop.request.shard or plan.facts.options.narrows
+    if plan.facts.is_whole and not (cancel.reason or is_narrowed):
         for entry in (e for key, each in plan.unproven.items() if key not in matched for e in each):
             emit(Annotation("warning", f"the ignore entry '{entry}' matches no test"))
     return controller.done
-
-
-def _is_narrowed(plan: Plan) -> bool:
-    return plan.facts.options.keyword or plan.facts.options.last_failed
 
 
 class SuiteRun:
@@ -77,6 +75,7 @@ class SuiteRun:
         self._counts: Counter[str] = Counter()
         self._failed: dict[str, bool] = {}  # By id.
         self._collected: set[str] = set()
+        self._deselected = 0
         self._enough = ""  # Why it stopped itself.
 
     def emit(self, event: Event | Output) -> None:
@@ -89,6 +88,7 @@ class SuiteRun:
                 self._count(event)
             elif isinstance(event, events.TestsFound):
                 self._collected.add(event.file)
+                self._deselected += event.deselected
         if self._writer.failure and not self._cancel.forced:
             self._cancel.request(self._writer.failure.problems[0].message, force=True)
 
@@ -132,7 +132,7 @@ class SuiteRun:
                 self._workshop.gpus,
                 str(request.folder),
                 request.rerun,
-                request.rerun_pytest,
+                (*request.rerun_pytest, *plan.facts.seed),
             )
         )
         for note in plan.notes:
@@ -149,30 +149,32 @@ class SuiteRun:
         also = {self._writer.beacon: obey_beacon}
         done = run_units(self._workshop, self._executor, self._plan, cancel, self.emit, also)
         last_failed.update(facts.cache, self._failed, self._collected, facts.options.clear_cache)
-        self._remember(done, environ)
+        if not cancel.reason:
+            self._remember(done, environ)
+            self._advise([result.start_up for _, result in done])
         shortfall = self._report_coverage() if facts.options.coverage and not cancel.reason else ""
         self.emit(self._verdict(shortfall))
 
     def _remember(self, done: list[tuple[Unit, UnitResult]], environ: Mapping[str, str]) -> None:
         request, root = self._workshop.request, Path(self._plan.facts.root)
-        taken: dict[str, history.Taken] = {}
-        partial = set()
-        for unit, result in done:
-            name = unit.source.name
-            before = taken.get(name, history.Taken(0))
-            peaks = [each for each in (before.gpu_memory, result.peak) if each is not None]
-            seconds = round(before.seconds + result.seconds * (unit.attempt == 1), 3)
-            taken[name] = history.Taken(seconds, max(peaks, default=None))
-            if unit.source.selectors or _is_narrowed(self._plan) or self._cancel.reason:
-                partial.add(name)
-        some = {name: taken.pop(name) for name in partial}
+        taken, partial = history.measure(done)
         own = history.own_file(request.settings.home_path, root, environ)
         # A shard that wrote would have a later shard split the files differently.
         for path in filter(None, (None if request.shard else own, request.save_durations)):
             try:
-                history.update(path, taken, some, root)
+                history.update(path, taken, partial, root)
             except (RigrunError, OSError) as error:
                 self.emit(Annotation("warning", f"the durations are not saved: {error}"))
+
+    def _advise(self, start_ups: list[float]) -> None:
+        test, facts = self._workshop.request.settings.test, self._plan.facts
+        own = [name for name in facts.own_packages[:1] if name not in test.preload]
+        if own and not facts.options.coverage and sum(start_ups) > max(len(start_ups), _SLOW_START):
+            message = (
+                f"Each file took {sum(start_ups) / len(start_ups):.1f}s to reach its first test."
+                f' If that is for importing {own[0]}, set test.preload = ["{own[0]}"].'
+            )
+            self.emit(Annotation("notice", message))
 
     def _report_coverage(self) -> str:
         """Returns why that fails the run, if it does."""
@@ -203,5 +205,9 @@ class SuiteRun:
         if self._counts:
             return events.RunEnded("failure", "no test ran")
         files = len(self._plan.units)
+        if self._deselected:
+            return events.RunEnded("failure", f"no test was selected, of {self._deselected}")
+        if self._workshop.request.shard and self._plan.facts.files and not files:
+            return events.RunEnded("failure", "no test file is in this shard; use fewer shards")
         where = f" in {counted(files, 'file')}" if files else ""
         return events.RunEnded("failure", f"no tests were found{where}")

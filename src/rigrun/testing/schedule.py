@@ -27,11 +27,18 @@ def next_kind(
 ) -> Kind | None:
     """The kind whose longest unit starts now. `waiting` are the active ones that have no lease yet.
 
-    One unit of a kind waits at a time, so that a suite does not fill the machine's queue.
+    `longest` is in GPU-seconds. One unit of a kind waits at a time, so that a suite does not
+    fill the machine's queue.
     """
 
     def may_start(kind: Kind) -> bool:
         if kind in waiting:
+            return False
+        # While it waited, the cards that came free would stand idle. So unless it is much longer
+        # than those that could use them, it goes after them.
+        narrower = [s / other.gpus for other, s in longest.items() if 0 < other.gpus < kind.gpus]
+        fits = kind.gpus + sum(each.gpus for each in active) <= limits.gpus
+        if narrower and not fits and longest[kind] / kind.gpus <= 2 * max(narrower):
             return False
         if limits.jobs:
             return len(active) < limits.jobs

@@ -37,6 +37,7 @@ class Session(Struct, frozen=True, kw_only=True):
     title: str
     order: Mapping[str, object]  # For guest/testing/session.py.
     steps: Sequence[Step] = ()
+    import_order: Sequence[str] = ()
     placement: Placement = Placement()
     need: Need = Need()  # The placement's, or a share of it.
     basetemp: str = ""
@@ -69,7 +70,7 @@ def wanted_by(
         finally:
             lease.release()
 
-    return Wanted(session.steps, need.count, (), borrow_gpus, cancel)
+    return Wanted(session.steps, session.import_order, need.count, (), borrow_gpus, cancel)
 
 
 @contextlib.contextmanager
@@ -98,13 +99,15 @@ def open_session(
         lease = leases[0] if leases else None
         observer.started(lease)
         workers = []
+        above = Path(session.basetemp, str(number)) if session.basetemp else folder
         for rank, variables in enumerate(ranks):
             record = _prefixing(rank, observer.output) if len(ranks) > 1 else observer.output
             worker = Worker(rank, record)
             env = ({} if parent else base) | variables | (lease.variables if lease else _hidden())
+            if session.placement.ranks:
+                env["RIGRUN_SHARED_PATH"] = str(_made(above / "shared"))
             worker.start(keeper, pipes, interpreter.argv("session"), interpreter.folder, env, base)
             stack.callback(worker.close)
-            above = Path(session.basetemp, str(number)) if session.basetemp else folder
             places = {
                 "basetemp": str(_made(above) / str(rank)),
                 "coverage": str(interpreter.scratch / "coverage" / f"{number}-{rank}"),

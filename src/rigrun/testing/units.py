@@ -17,7 +17,9 @@ class Step(Struct, frozen=True):
 
     package: str
     variables: Variables = ()
-    names: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()  # One that ends in "?" is only an attribute, and is not imported.
+    learned: bool = False  # Its variables are those that one session had, and may never recur.
+    observed: bool = False  # Its names were seen together, and most depend on each other.
 
 
 class Wish(Struct, frozen=True):
@@ -75,14 +77,17 @@ class Rules(Struct, frozen=True, kw_only=True):
     topology: int = 0  # The devices of the one pass that was asked for.
     listing: bool = False
     basetemp: str = ""
+    for_plain_pytest: bool = False  # Which itself takes care of options such as --pdb.
 
 
 class SuiteFile(Struct, frozen=True, kw_only=True):
     file: str  # From pytest's root.
     kinds: tuple[str, ...]  # The classes of the collectors that pytest made for it.
     selectors: tuple[str, ...] = ()  # The node ids that were asked for, unless it is all of it.
+    parameters: dict[str, frozenset[str]] = {}  # By function, if only some ids were asked for.
     environment: str = ""
     steps: tuple[Step, ...] = ()
+    import_order: tuple[str, ...] = ()  # Of the packages, in its source.
     need: Need = Need()  # Of tests that do not say.
     peak: int | None = None  # The GPU memory that it took before.
     only: frozenset[str] | None = None  # The tests that failed last time.
@@ -101,8 +106,8 @@ class Unit(Struct, frozen=True, kw_only=True):
     placement: Placement
     key: str = ""
     tests: tuple[str, ...] | None = None
-    # What the first unit saw of these functions. With other GPUs they may have other parameters.
-    known: tuple[str, ...] = ()
+    # What the first unit saw. With other GPUs there may be further tests, which this one is to run.
+    known: frozenset[str] | None = None
     attempt: int = 1
     retries_used: int = 0
     alone: bool = False  # It ran out of memory on a shared card.
@@ -121,6 +126,9 @@ class Found(Struct, frozen=True):
 class UnitResult(Struct, frozen=True):
     follow_ups: tuple[Unit, ...] = ()
     seconds: float = 0
+    start_up: float = 0  # Of those seconds, the ones until its tests were collected.
     peak: int | None = None
+    count: int = 0  # From a file's first unit: the tests that were chosen, and left out.
+    left_out: int = 0
     found: tuple[Found, ...] = ()
     matched: frozenset[str] = frozenset()  # Those of the file's `ignored` that matched a test.

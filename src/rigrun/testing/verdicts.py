@@ -23,11 +23,14 @@ def complaint_of(result: Result) -> Complaint:
     return complaint_in("\n".join(errors) or died or result.message)
 
 
-def patience(told: Sequence[Result | None]) -> float:
-    """How long the others get to end, once a rank has failed or skipped. None is still running."""
-    if all(told):
-        return _TEARDOWN_PATIENCE
+def patience(told: Sequence[Result | None]) -> float | None:
+    """How long the others get to end, once a rank has failed or skipped; None for no limit.
+
+    A rank that has told nothing is still running.
+    """
     failed = [each for each in told if each and each.outcome in FAILING]
+    if all(told):
+        return _TEARDOWN_PATIENCE if failed else None
     if not failed:
         return _AGREEMENT_PATIENCE
     return _CULPRIT_PATIENCE if all(map(complaint_of, failed)) else _AT_ONCE
@@ -60,6 +63,8 @@ def merge(told: Sequence[Result], first: int) -> Result:
         lead = Result("failed", message)
     elif skipped or ranks_that("xfailed"):
         lead = told[(skipped or ranks_that("xfailed"))[0]]
+        if stopped := ranks_that("not-run"):
+            lead = structs.replace(lead, message=f"{lead.message} (stopped {name_ranks(stopped)})")
     elif len(ranks_that(*_PASSES)) < len(told):
         lead = Result("failed", f"{name_ranks(ranks_that('not-run'))} gave no report")
     else:

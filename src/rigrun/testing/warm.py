@@ -19,13 +19,14 @@ from rigrun.testing.units import Step
 _PLUGINS = Step("")  # The first step of every path: pytest's plugins.
 _ANY_COUNT = -1  # Of GPUs, but not none: CUDA may have noted that there are none.
 _OF_THE_LEASE = frozenset((*masks.NAMES, LEASE))
-_MOST_PARENTS = 16
+_MOST_PATHS = 8  # With GPUs, and as many without.
 
 
 class Wanted(Struct, frozen=True):
     """What a session needs of its parent."""
 
     steps: Sequence[Step]
+    import_order: Sequence[str]  # Of the packages, in the file's source.
     gpus: int
     own_variables: Collection[str]  # Those that it has other values for, besides the lease's.
     # Gives the variables of a lease. An import may start CUDA, and must not on another's card.
@@ -49,13 +50,15 @@ class WarmParents:
         self._limit = limit
         self._note = note
         self._barred: set[tuple[bool, str]] = set()  # With or without GPUs, and a dotted name.
-        self._growing = threading.Lock()
+        self._asked_once: set[Step] = set()
+        # The branches with GPUs and without are apart, so a wait for a card stalls no CPU work.
+        self._growing = {False: threading.Lock(), True: threading.Lock()}
 
     def find(self, wanted: Wanted) -> Parent | None:
         """The deepest parent on the path that fits. None if only a fresh interpreter does."""
         found = self._walk(wanted, None)
         if found is ...:
-            with self._growing, contextlib.ExitStack() as stack:
+            with self._growing[wanted.gpus > 0], contextlib.ExitStack() as stack:
                 borrowed: list[dict[str, str]] = []
 
                 def lease() -> dict[str, str]:
@@ -63,7 +66,7 @@ class WarmParents:
                     return borrowed[0]
 
                 found = self._walk(wanted, lease)
-                self._trim()
+                self._trim(wanted.gpus > 0)
         assert found is not ...
         return found
 
@@ -74,6 +77,8 @@ class WarmParents:
         parent = self._root
         if parent.is_lost:
             return None
+        places = {package: at for at, package in enumerate(wanted.import_order)}
+        latest = -1  # In the source, of the packages that have been imported.
         for whole in (_PLUGINS, *wanted.steps):
             branch = None
             while not branch and (step := self._allowed(whole, wanted.gpus)):
@@ -82,8 +87,15 @@ class WarmParents:
                 branch = next((each for each in existing if each and not each.is_lost), None)
                 if not branch and not lease:
                     return ...
+                if not branch and step.learned and step not in self._asked_once:
+                    self._asked_once.add(step)
+                    return parent
                 if not branch and lease:
                     branch = self._grow(parent, step, wanted, lease())
+            if branch and branch.came_too_late and places.get(whole.package, latest) < latest:
+                steps = sorted(wanted.steps, key=lambda each: places.get(each.package, -1))
+                return self._walk(structs.replace(wanted, steps=steps, import_order=()), lease)
+            latest = max(latest, places.get(whole.package, -1)) if branch else latest
             if branch and not branch.reads.isdisjoint(wanted.own_variables):
                 break
             if not branch and whole is _PLUGINS:
@@ -94,12 +106,13 @@ class WarmParents:
 
     def _allowed(self, step: Step, gpus: int) -> Step | None:
         def is_barred(name: str) -> bool:
+            name = name.rstrip("?")
             above = (name.rsplit(".", cut)[0] for cut in range(name.count(".") + 1))
             return any(each in self._never or (gpus > 0, each) in self._barred for each in above)
 
-        if is_barred(step.package):
+        if is_barred(step.package) or (step.observed and any(map(is_barred, step.names))):
             return None
-        if not (self._barred or self._never):
+        if step.observed or not (self._barred or self._never):
             return step
         return structs.replace(step, names=tuple(n for n in step.names if not is_barred(n)))
 
@@ -121,8 +134,9 @@ class WarmParents:
             branch.kill()
             self._bar(name or step.package, hazard, wanted.gpus)
             return None
-        for key in [key for key, each in parent.branches.items() if each.is_lost]:
-            _close(parent.branches.pop(key))
+        for key, each in parent.branches.copy().items():
+            if each.is_lost and bool(key[1]) == bool(wanted.gpus):
+                _close(parent.branches.pop(key))
         counted = not wanted.gpus or not branch.reads.isdisjoint(_OF_THE_LEASE)
         parent.branches[step, wanted.gpus if counted else _ANY_COUNT] = branch
         return branch
@@ -136,9 +150,12 @@ class WarmParents:
                 self._note(f"Each file starts a fresh interpreter: a pytest plugin {hazard}.")
         self._barred.add((gpus > 0, name))
 
-    def _trim(self) -> None:
-        while len(edges := list(_edges(self._root))) > _MOST_PARENTS:
-            leaves = (edge for edge in edges if not edge[0].branches[edge[1]].branches)
+    def _trim(self, with_gpus: bool) -> None:
+        while True:
+            edges = (edge for edge in _edges(self._root) if bool(edge[1][1]) == with_gpus)
+            leaves = [(parent, key) for parent, key in edges if not parent.branches[key].branches]
+            if len(leaves) <= _MOST_PATHS:
+                return
             parent, key = min(leaves, key=lambda edge: edge[0].branches[edge[1]].last_used)
             parent.branches.pop(key).close()
 
@@ -159,6 +176,6 @@ def _mask_kept_by(loaded: Loaded) -> str:
 
 
 def _edges(parent: Parent) -> Iterator[tuple[Parent, tuple[Step, int]]]:
-    for key, branch in parent.branches.items():
+    for key, branch in parent.branches.copy().items():
         yield parent, key
         yield from _edges(branch)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -31,16 +32,19 @@ class Discovering:
         self._faults: list[tuple[str, dict[str, Any]]] = []
         self._selectors: dict[Path, list[str]] = {}
         self._whole: list[Path] = []
+        self._at_start = set(sys.modules)
 
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> Wrapper:
         config = session.config
         # Every file's session will have come this far, and have set the same variables.
-        self._scanner = Scanner(config, self._order["barred"], self._tripwire.changes())
+        self._changes = self._tripwire.changes()
+        self._scanner = Scanner(config, self._order["barred"], self._changes)
         plugins = (getattr(each, "__file__", "") for each in config.pluginmanager.get_plugins())
         self._first_conftests = sorted(
             Path(path) for path in plugins if f"{path}".endswith("/conftest.py")
         )
+        self._loaded = [name for name in sys.modules if name not in self._at_start and "." in name]
         for argument in config.args:
             base, colons, _ = argument.partition("::")
             path = _locate(base, config)
@@ -58,6 +62,10 @@ class Discovering:
             return None
         self._kinds.setdefault(collector.path, []).append(type(collector).__name__)
         return pytest.CollectReport(collector.nodeid, "passed", None, [])
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        """A plugin may make a test of a file with no collector in between."""
+        self._kinds.setdefault(item.path, []).append(type(item).__name__)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
@@ -84,6 +92,7 @@ class Discovering:
         cache = getattr(config, "cache", None)
         if cache and not self._order["makes_cache"] and not asked.get("lf"):
             cache = None
+        seed = getattr(config.option, "randomly_seed", None)
         facts = {
             "root": str(config.rootpath),
             "files": files,
@@ -91,6 +100,10 @@ class Discovering:
             "is_whole": not asked.get("file_or_dir") and Path.cwd() == config.rootpath,
             "cache": str(cache.mkdir("rigrun").parents[1]) if cache else "",
             "own_marks": [n for n in ("gpu", "distributed") if marks.is_the_suites_own(config, n)],
+            "loaded": self._loaded,
+            "variables": self._changes,
+            "own_packages": self._scanner.own_packages(),
+            "seed": [f"--randomly-seed={seed}"] if isinstance(seed, int) else [],
             "options": _options(asked),
         }
         self._link.send("discovered", facts)
@@ -105,7 +118,7 @@ def _options(asked: dict[str, Any]) -> dict[str, Any]:
         "none_without_failures": asked.get("last_failed_no_failures") == "none",
         "clear_cache": bool(asked.get("cacheclear")),
         "most_failures": asked.get("maxfail") or 0,
-        "keyword": bool(asked.get("keyword")),
+        "narrows": any(map(asked.get, ("keyword", "markexpr", "deselect", "lf"))),
         "verbose": (asked.get("verbose") or 0) > 0,
         "show_output": asked.get("capture") in ("no", "tee-sys"),
         "junit": f"{asked.get('xmlpath') or ''}",

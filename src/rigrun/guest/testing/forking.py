@@ -20,8 +20,8 @@ from ..keeper import Keeper
 from ..rank_site.sitecustomize import listen_for_the_launcher
 from . import session
 from .link import DESCRIPTOR, Link
-from .preloading import set_variables
 from .tripwire import Preloaded
+from .variables import set_variables
 
 _HANDLED = (*spawn.KEEPER_OUTLASTS, signal.SIGCHLD)
 

@@ -22,7 +22,7 @@ from typing import Any
 import pytest
 
 from .import_statements import Act, Source
-from .tripwire import Changes
+from .variables import Changes
 
 _LOADED_ALREADY = ("pytest", "_pytest", "pluggy", "rigrun", "__future__", "__main__")
 _INSTALLED = re.compile(r"/(site|dist)-packages/")
@@ -74,6 +74,14 @@ class Scanner:
         paths = list(dict.fromkeys([*first_conftests, *self._conftests(path.parent), *own]))
         uses = self._uses(paths, deferred=True)
         return {"uses": uses, "is_busy": str(path) in self._busy}
+
+    def own_packages(self) -> list[str]:
+        """Those of the project that were met, other than its tests. The largest comes first."""
+        sizes: dict[str, int] = {}
+        for (_, top), folder in self._places.items():
+            if isinstance(folder, str) and not top.startswith("test") and top not in sizes:
+                sizes[top] = sum(path.startswith(f"{folder}/{top}/") for path in self._reaches)
+        return sorted(filter(sizes.get, sizes), key=lambda top: -sizes[top])
 
     def _conftests(self, folder: Path) -> list[Path]:
         cut = Path(os.path.abspath(self._config.known_args_namespace.confcutdir or "/")).parents
@@ -128,7 +136,7 @@ class Scanner:
                 if outermost or ("import", name.partition(".")[0]) in reach.acts:
                     reach.later[name] = None
             elif outermost:
-                inner = self._follow(name, base)
+                inner = self._follow(name.rstrip("?"), base)
                 reach.later.update({act[1]: None for act in inner.acts if act[0] == "import"})
                 reach.meddles |= inner.meddles
         return reach

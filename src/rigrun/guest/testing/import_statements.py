@@ -23,7 +23,9 @@ class Source:
     def __init__(self, path: str, package: str) -> None:
         """`package` is what a relative import in it starts from."""
         self.at_once: list[Act] = []
-        self.later: list[str] = []  # Imports inside functions, and attributes of modules.
+        self.later: list[
+            str
+        ] = []  # Imports inside functions, and with a "?" attributes of modules.
         self._package = package
         self._aliases: dict[str, str] = {}
         try:
@@ -39,7 +41,7 @@ class Source:
         # A lazy package imports a submodule only when one of its attributes is used.
         for alias, rest in set(re.findall(r"(?<![\w.])(\w+)((?:\.\w+)+)", self.text)):
             if alias in self._aliases:
-                self.later.append(self._aliases[alias] + rest)
+                self.later.append(f"{self._aliases[alias]}{rest}?")
         self.later.sort()
 
     def _read(self, statements: Sequence[Any], *, deferred: bool) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import faulthandler
 import functools
 import os
+import posix
 from typing import Any
 
 import pytest
@@ -32,7 +33,8 @@ class LastWords:
             finally:
                 leave(status)
 
-        vars(os)["_exit"] = leave_with_stack
+        for module in (os, posix):  # pickle looks it up in the latter.
+            vars(module)["_exit"] = leave_with_stack
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> None:

@@ -7,6 +7,7 @@ import inspect
 import os
 import unittest
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -51,13 +52,18 @@ class Rank(int):
         on_gpu = "JAX_LOCAL_DEVICE_IDS" in os.environ or self.backend == "nccl"
         return f"cuda:{self.local_rank}" if on_gpu else "cpu"
 
+    @property
+    def shared_path(self) -> Path:
+        """A temporary folder that is the same on all ranks, as tmp_path is not."""
+        return Path(os.environ["RIGRUN_SHARED_PATH"])
+
     def __reduce__(self) -> tuple[type, tuple[int]]:
         return int, (int(self),)  # Whoever unpickles it may not have this module.
 
 
 @pytest.fixture(scope="session")
 def rank() -> Rank:
-    """This process's rank, as an int that also has world_size, local_rank, backend and device."""
+    """This process's rank, as an int that also has world_size, local_rank, device and more."""
     if "RANK" not in os.environ:
         form = _FORMS["distributed"]
         pytest.fail(f"the rank fixture is for tests that run on ranks. Add {form}", pytrace=False)
@@ -179,6 +185,9 @@ def wish_of(item: pytest.Item) -> dict[str, Any]:
         wish = _read(item.config, "gpu", marks) | _read(item.config, "distributed", marks)
     except BadMark as error:
         return {"error": str(error)}
+    reasons = (f"{each.kwargs.get('reason')}" for each in item.iter_markers("skip"))
+    if any(not reason.startswith(topologies.REASON) for reason in reasons):
+        return {}  # It is skipped wherever it goes.
     if isinstance(wish.get("ranks"), list):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         wish["ranks"] = parameters.get(_SIZE) or getattr(function, _SIZE, 0)

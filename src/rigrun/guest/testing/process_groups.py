@@ -1,4 +1,4 @@
-"""Sets up torch's default process group for a test whose mark names a backend."""
+"""torch's process groups: the one for a mark that names a backend, and leaving them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,18 @@ import functools
 import importlib
 import importlib.util
 import os
+import sys
 from typing import Any
+
+_stores: list[object] = []
+
+
+def leave_groups() -> None:
+    """Peers that wait in a collective then fail. The store lives on, for slow ones."""
+    c10d = sys.modules.get("torch.distributed.distributed_c10d")
+    if c10d and c10d.is_initialized():
+        _stores.append(c10d._get_default_store())
+        c10d.destroy_process_group()
 
 
 class ProcessGroup:

@@ -49,6 +49,8 @@ class Running:
         self._link = link
         self._tripwire = tripwire
         self._file: str = order["file"]
+        self._only = set(order["only"] or ())
+        self._members = {id.split("::")[1].partition("[")[0] for id in self._only}
         self._deselected = 0
         self._ids: dict[pytest.Item, str] = {}
         self._lockstep = False
@@ -60,7 +62,9 @@ class Running:
     def pytest_collection(self, session: pytest.Session) -> Wrapper:
         self._path = Path(os.path.normpath(session.config.rootpath / self._file))
         # The user's own arguments have chosen the root and the first conftest files.
-        session.config.args = self._order["selectors"] or [str(self._path)]
+        # It cannot be given a path with a bracket, but finds such a file from a folder above.
+        plain = next(each for each in (self._path, *self._path.parents) if "[" not in str(each))
+        session.config.args = self._order["selectors"] or [str(plain)]
         with _seeing_only(self._path):
             yield
 
@@ -71,6 +75,13 @@ class Running:
         if not outcome.excinfo:
             kinds = ("Package", *self._order["kinds"])
             outcome.force_result([e for e in outcome.get_result() if type(e).__name__ in kinds])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, collector: Any, name: str) -> list[pytest.Item] | None:
+        """Pass over the module's other tests, if the wanted ones are plainly members of it."""
+        if not (self._members and isinstance(collector, pytest.Module)) or name in self._members:
+            return None
+        return [] if self._members <= vars(collector.obj).keys() else None
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
@@ -84,7 +95,11 @@ class Running:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Wrapper:
         self._tripwire.remove()
-        named = name_tests(session.items, self._file)
+        # Before pytest 8, an __init__.py stands for its whole package.
+        own = [item for item in session.items if _file_of(item) in (self._path, None)]
+        named = name_tests(own, self._file)
+        if self._only:
+            named = {id: item for id, item in named.items() if id in self._only}
         listed = [
             (id, _line(item), marks.wish_of(item) | _limit(item)) for id, item in named.items()
         ]
@@ -130,6 +145,11 @@ class Running:
         self._warnings += 1
 
 
+def _file_of(item: pytest.Item) -> Path | None:
+    files = (node for node in item.listchain() if isinstance(node, pytest.File))
+    return next((node.path for node in files if not isinstance(node, pytest.Package)), None)
+
+
 def _line(item: pytest.Item) -> int | None:
     line = item.location[1]
     return line + 1 if isinstance(line, int) and line >= 0 else None
@@ -142,6 +162,8 @@ def _limit(item: pytest.Item) -> dict[str, float]:
     if not isinstance(seconds, (int, float)):
         return {}
     plugin = item.config.pluginmanager.has_plugin("timeout")
+    if plugin and mark and mark.kwargs.get("func_only", item.config.getini("timeout_func_only")):
+        return {"limit": 0.0}  # Its fixtures may take any time.
     return {"limit": float(seconds and seconds + _PLUGIN_HEAD_START * plugin)}
 
 

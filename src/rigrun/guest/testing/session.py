@@ -2,6 +2,7 @@
 
 It begins with an order from rigrun, and ends with ("finished", exit status, peak GPU bytes). It
 then waits for ("go",), so that rigrun can look at the GPUs, and no rank leaves before its peers.
+Meanwhile ("leave",) has it close its connections to them.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from .combining import Combining
 from .discovering import Discovering
 from .last_words import LastWords
 from .link import Link
+from .process_groups import leave_groups
 from .running import Running
 from .shortcuts import KnownDistributions, use_spare_config
 from .taming import Taming
@@ -44,7 +46,8 @@ def run(link: Link, preloaded: Preloaded) -> None:
     status = pytest.main(arguments_for(order["arguments"]), plugins)
     link.send("finished", int(status), _peak_memory())
     with contextlib.suppress(EOFError):
-        link.receive()
+        while link.receive()[0] == "leave":
+            leave_groups()
     if isinstance(task, Running) and task.group:
         task.group.leave()
 

@@ -56,7 +56,9 @@ class Taming:
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
         self.asked = dict(vars(config.option))
         for name, flag in _REFUSED.items():
-            if self.asked.get(name):
+            if self.asked.get(name) and self._order.get("lenient"):
+                setattr(config.option, name, False)
+            elif self.asked.get(name):
                 raise pytest.UsageError(f"rigrun test cannot honour {flag}; give it to pytest")
         _replace(config.option, {**_TAKEN_OVER, **_WITHOUT_XDIST, "no_header": True})
         config.option.basetemp = self._order["basetemp"]

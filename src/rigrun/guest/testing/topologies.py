@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     Test = TypeVar("Test", bound=Callable[..., Any])
 
 ATTRIBUTE = "_rigrun_topology"
+REASON = "only under topology"
 DEVICES = "ONEFLOW_TEST_DEVICE_NUM"
 NODES = "ONEFLOW_TEST_NODE_NUM"
 NODE_LIST = "ONEFLOW_TEST_NODE_LIST"
@@ -28,7 +29,7 @@ def _only_under(nodes: int, devices: int) -> Callable[[Test], Test]:
         import unittest
 
         if _current() != (nodes, devices):
-            reason = f"only under topology {nodes}n{devices}d"
+            reason = f"{REASON} {nodes}n{devices}d"
             test = unittest.skip(reason)(test)
             # pytest ignores unittest's skip on a plain class, and builds a function's fixtures.
             if pytest := sys.modules.get("pytest"):

@@ -12,7 +12,6 @@ import builtins
 import importlib
 import os
 import sys
-import warnings
 from importlib.machinery import PathFinder
 from os import _exit
 from typing import Any
@@ -20,8 +19,7 @@ from typing import Any
 import pytest
 
 from .link import Link
-
-Changes = list[tuple[str, Any]]  # Variables and their values, with None for "unset".
+from .variables import Changes
 
 _OF_PYTEST = ("PYTEST_", "COV_CORE_", "COVERAGE_")
 # Warnings and tracebacks pass over a frame whose file has such a name, as they do importlib's own.
@@ -34,12 +32,10 @@ class Preloaded:
     def __init__(self) -> None:
         # By top-level package: the package whose import brought it in, and under which variables.
         self.origins: dict[str, tuple[str, Changes]] = {}
-        self.warnings: dict[str, list[warnings.WarningMessage]] = {}
 
 
 class Tripwire:
     def __init__(self, preloaded: Preloaded, link: Link) -> None:
-        self._preloaded = preloaded
         self._link = link
         self._at_start = dict(os.environ)
         self._path = list(sys.path)
@@ -92,9 +88,6 @@ class Tripwire:
         self._check(package)
         del self._unseen[package]
         self._seen.append(package)
-        for each in self._preloaded.warnings.get(package, ()):
-            # With warnings as errors, the import has to fail here as it would have.
-            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
 
     def _check(self, package: str) -> None:
         importer, expected = self._unseen[package]

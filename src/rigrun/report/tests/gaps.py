@@ -14,6 +14,8 @@ _MOST_LINES = 20
 _MOST_NAMED = 3  # More tests of a file than this, with one reason, share a line.
 _MOST_SKIPPING_FILES = 5
 _MOST_SKIP_REASONS = 3
+# A topology decorator, and pytest's own words for a bare skip mark and for importorskip.
+_NEVER_ABOUT_GPUS = ("only under topology", "unconditional skip", "could not import")
 _ABOUT_GPUS = r"(?i)gpu|cuda|rocm|nccl|device|accelerator|world.?size"
 
 
@@ -36,7 +38,7 @@ def skipped_under_small_leases(record: SuiteRecord, paint: Paint) -> Iterator[st
         for test in record.tests
         if test.outcome == "skipped"
         and len(test.gpus) < record.machine_gpus
-        and not test.message.startswith("only under topology")
+        and not test.message.startswith(_NEVER_ABOUT_GPUS)
     ]
     if not tests:
         return

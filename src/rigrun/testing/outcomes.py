@@ -1,0 +1,81 @@
+"""Announces a unit's results, and decides which of them get another attempt."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from rigrun.gpus.leases import Lease
+from rigrun.model import events
+from rigrun.model.events import Emit
+from rigrun.model.work import Cancel
+from rigrun.testing.units import FAILING, Result, Unit
+
+_OUT_OF_MEMORY = re.compile(
+    r"(?i)out of memory|OutOfMemory|Resource_?Exhausted|ALLOC_FAILED|cudaErrorMemoryAllocation"
+)
+
+
+class Outcomes:
+    def __init__(self, unit: Unit, lease: Lease | None, cancel: Cancel, emit: Emit) -> None:
+        self.failures = 0  # In any attempt.
+        self._unit = unit
+        self._cancel = cancel
+        self._emit = emit
+        self._gpus = tuple(gpu.for_event() for gpu in lease.gpus) if lease else ()
+        self._is_sharing = bool(lease and lease.claim.need.memory)
+        self._again: dict[str, list[str]] = {"retry": [], "out-of-memory": []}
+
+    def why_again(self, result: Result) -> str:
+        if result.outcome not in FAILING or self._cancel.reason:
+            return ""
+        parts: list[Result | events.RankEnded] = [result, *result.ranks]
+        said = (text for part in parts for text in (part.message, part.text, part.output))
+        if self._is_sharing and any(map(_OUT_OF_MEMORY.search, said)):
+            return "out-of-memory"
+        return "retry" if self._unit.retries_used < self._unit.rules.retries else ""
+
+    def report(
+        self, id: str, result: Result, line: int | None = None, *, may_repeat: bool = False
+    ) -> None:
+        unit = self._unit
+        if unit.retries_used and result.outcome in ("passed", "xpassed"):
+            result = structs.replace(result, outcome="flaky")
+        elif unit.retries_used and result.outcome in ("skipped", "xfailed"):
+            message = f"it failed, and on a retry it was {result.outcome}: {result.message}"
+            result = structs.replace(result, outcome="failed", message=message)
+        superseded = self.why_again(result) if may_repeat else ""
+        if superseded:
+            self._again[superseded].append(id)
+        self.failures += result.outcome in FAILING
+        self._emit(ended(unit, id, result, line=line, gpus=self._gpus, superseded=superseded))
+
+    def further_attempts(self) -> Iterator[Unit]:
+        unit = self._unit
+        again = structs.replace(unit, known=None, attempt=unit.attempt + 1)
+        if ids := self._again["retry"]:
+            yield structs.replace(again, tests=tuple(ids), retries_used=unit.retries_used + 1)
+        if ids := self._again["out-of-memory"]:
+            tests = None if ids == [unit.source.file] else tuple(ids)
+            yield structs.replace(again, tests=tests, alone=True)
+
+
+def ended(
+    unit: Unit,
+    id: str,
+    result: Result,
+    *,
+    line: int | None = None,
+    gpus: tuple[events.LeasedGpu, ...] = (),
+    superseded: str = "",
+) -> events.TestEnded:
+    return events.TestEnded(
+        unit.key,
+        id,
+        unit.source.file,
+        **structs.asdict(structs.replace(result, line=result.line or line)),
+        gpus=gpus,
+        environment=unit.source.environment,
+        attempt=unit.attempt,
+        superseded=superseded,
+    )
