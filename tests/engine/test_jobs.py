@@ -90,10 +90,33 @@ def test_outputs_feed_a_dynamic_matrix_its_labels_and_its_limit(project):
 
 
 def test_an_empty_dynamic_matrix_is_an_error(project):
-    matrix = "{matrix: {x: \"${{ fromJSON(needs.a.outputs.none || '[]') }}\"}}"
-    done = project.run(jobs(job("a"), job("b", needs="a", strategy=matrix)))
-    assert (done.code, done.states["b"]) == (1, "failure")
+    def late(name):
+        return '"${{ fromJSON(needs.a.outputs.' + name + ') }}"'
+
+    matrices = {
+        "b": f"{{x: {late('list')}}}",
+        "include": f"{{include: {late('list')}}}",
+        "whole": late("mapping"),
+        "unset": late("none"),
+    }
+    empty = (job(id, needs="a", strategy=f"{{matrix: {each}}}") for id, each in matrices.items())
+    done = project.run(jobs(job("a", outputs="{list: '[]', mapping: '{}'}"), *empty))
+    assert (done.code, done.states) == (1, {"a": "success"} | dict.fromkeys(matrices, "failure"))
     assert "ci.yml:4:" in done.job("b")["reason"]
+
+
+def test_a_job_whose_condition_is_false_reads_as_skipped_and_a_true_one_does_not_undo_it(project):
+    said = "'echo ${{ needs.off.result }} ${{ needs.on.result }} [${{ needs.off.outputs.x }}]'"
+    done = project.run(
+        jobs(
+            job("off", if_="false", outputs="{x: set}"),
+            job("on", needs="off", if_="true"),
+            job("on-failure", needs="off", if_="failure()"),
+            job("report", said, needs="[off, on]", if_="'${{ !cancelled() }}'"),
+        )
+    ).passed()
+    assert done.log("report") == "skipped skipped []\n"
+    assert done.states["on-failure"] == "skipped"
 
 
 def test_legs_that_each_set_a_different_output_all_keep_theirs(project):

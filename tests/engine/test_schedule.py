@@ -40,6 +40,20 @@ def test_limits_hold_and_every_leg_gets_to_run(legs, most, random):
             del phases[int(moved.key)]
 
 
+def test_a_gated_leg_counts_towards_its_matrix_but_takes_no_place_on_the_machine():
+    def slot(key, job, phase, gated=True):
+        return Slot(key, job, Need(), 1, phase, gated)
+
+    slots = [slot("a.1", "a", "gated"), slot("a.2", "a", "queued"), slot("b", "b", "cleared")]
+    slots += [slot("c", "c", "queued"), slot("d", "d", "queued", gated=False)]
+    assert admit(slots, 1) == {
+        "a.2": "waiting for its turn (max-parallel is 1)",
+        "b": "",
+        "c": "",
+        "d": "waiting for its turn (--jobs is 1)",
+    }
+
+
 def test_a_selection_includes_what_it_needs_in_running_order():
     needs = {"deploy": ("test",), "test": ("build",), "lint": (), "build": ()}
     jobs = tuple(Job(id, Place("f", 1, 1), needs=each) for id, each in needs.items())

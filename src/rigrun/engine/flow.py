@@ -5,6 +5,7 @@ that the job `test` calls.
 """
 
 from collections.abc import Collection, Iterator
+from itertools import islice
 
 from msgspec import Struct
 
@@ -14,6 +15,7 @@ from rigrun.model.events import JobState, PlannedJob
 from rigrun.model.plan import Job, Plan
 
 MOST_CALLED_JOBS = 10_000  # In all of a run's calls together, counting each leg.
+_MOST_SHOWN_NEEDS = 256  # Or two huge calls in a row would record the product of their sizes.
 
 
 class Absent(Struct, frozen=True):
@@ -62,7 +64,8 @@ class Flow(Struct, frozen=True):
     def planned(self, after: tuple[str, ...] = ()) -> Iterator[PlannedJob]:
         """The graph of all leaves. `after` is what the caller needs."""
         for id, job in self.jobs.items():
-            needs = tuple(path for need in job.needs for path in self._last(need)) or after
+            paths = (path for need in job.needs for path in self._last(need))
+            needs = tuple(islice(paths, max(_MOST_SHOWN_NEEDS, len(job.needs)))) or after
             if isinstance(called := self.called.get(id), Flow):
                 yield from called.planned(needs)
             else:

@@ -17,6 +17,8 @@ from rigrun.store.run_reading import EventReader
 from rigrun.store.runs import RunFolder
 from rigrun.workflow.loading import load_text
 
+_REUSED = "reused from run"
+
 
 def rerun(
     folder: RunFolder,
@@ -86,5 +88,6 @@ class _Passes:
                 )
         except (RigrunError, OSError):
             return None
-        reason = ended.reason or f"reused from run {self._id}"
+        # If it was reused then too, its logs are with the run that it names.
+        reason = ended.reason if ended.reason.startswith(_REUSED) else f"{_REUSED} {self._id}"
         return JobResult("success", reason, ended.outputs, steps_run=1)

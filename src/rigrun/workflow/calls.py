@@ -10,25 +10,16 @@ from rigrun.model.plan import (
     Condition,
     Constant,
     Data,
-    Entries,
     Input,
     Job,
     Node,
     Plan,
-    Template,
     Trigger,
     WorkflowCall,
 )
 from rigrun.model.scope import Scope
 from rigrun.workflow.dialect import Dialect
-from rigrun.workflow.nodes import (
-    describe,
-    from_data,
-    literal,
-    pairs,
-    templates_in,
-    whole_if_possible,
-)
+from rigrun.workflow.nodes import describe, literal, pairs, templates_in, whole_if_possible
 
 MOST_DEPTH = 10  # Levels of workflows, counting the first.
 MOST_WORKFLOWS = 50  # Different files that one workflow calls, at any depth.
@@ -66,11 +57,8 @@ def _inherits(call: WorkflowCall) -> bool:
     return literal(call.secrets) == "inherit"
 
 
-def _is_spelled_out(given: Node | None) -> bool:
-    """Whether all of a mapping's names are known without evaluation."""
-    if isinstance(given, Entries):
-        return all(isinstance(key, Constant) for key, _ in given.entries)
-    return not isinstance(given, Template)
+def _by_name(given: Node | None) -> dict[str, Node]:
+    return {name.lower(): value for name, _, value in pairs(given)}
 
 
 def _mismatches(
@@ -81,8 +69,8 @@ def _mismatches(
         if name.lower() not in known:
             hint = suggest(name, known.values()) or f"It declares no {noun}s."
             yield Problem(f"{called.file} has no {noun} '{name}'.", hint, at)
-    passed = {name.lower() for name, _, _ in pairs(given)}
-    for each in declared if _is_spelled_out(given) else ():
+    passed = _by_name(given)
+    for each in declared:
         if each.required and each.name.lower() not in passed:
             hint = f"Pass it under `{'with' if noun == 'input' else 'secrets'}`."
             yield Problem(f"{called.file} requires the {noun} '{each.name}'.", hint, place)
@@ -94,21 +82,6 @@ def _fits(value: Node, kind: str) -> bool:
     return type(value.value) in ((bool,) if kind == "boolean" else (int, float))
 
 
-def _given(
-    noun: str, node: Node | None, call: WorkflowCall, called: Plan, scope: Scope, dialect: Dialect
-) -> dict[str, Node]:
-    """By name in lower case. Names that an expression gives are only checked here."""
-    if node and not _is_spelled_out(node):
-        node = from_data(dialect.data(node, scope), node.place)
-        if not isinstance(node, Entries):
-            hint = "Use fromJSON() to turn text into one."
-            raise InputError(f"Expected a mapping, but got {describe(node)}.", hint, node.place)
-        declared = _trigger(called).inputs if noun == "input" else _trigger(called).secrets
-        if problems := list(_mismatches(noun, node, declared, call.place, called)):
-            raise InputError.of(problems)
-    return {name.lower(): value for name, _, value in pairs(node)}
-
-
 def inputs_for(
     call: WorkflowCall, called: Plan, scope: Scope, dialect: Dialect, unknown: Collection[str] = ()
 ) -> dict[str, Data]:
@@ -116,7 +89,7 @@ def inputs_for(
     declared = _trigger(called).inputs
     values = {each.name: _EMPTY.get(each.type, "") for each in declared}
     known = [each for each in declared if each.name not in unknown]
-    given = _given("input", call.inputs, call, called, scope, dialect) if known else {}
+    given = _by_name(call.inputs)
     for each in known:
         if node := given.get(each.name.lower()):
             values[each.name] = _typed(each, node, scope, dialect)
@@ -145,7 +118,7 @@ def secrets_for(call: WorkflowCall, called: Plan, scope: Scope, dialect: Dialect
     own = scope.run.secrets if scope.secrets is None else scope.secrets
     if _inherits(call):
         return own
-    given = _given("secret", call.secrets, call, called, scope, dialect)
+    given = _by_name(call.secrets)
     return {name: value for name, value in own.items() if name.lower() == _TOKEN} | {
         each.name: dialect.text(given[each.name.lower()], scope)
         for each in _trigger(called).secrets
@@ -159,13 +132,8 @@ def outputs_of(called: Plan, scope: Scope, dialect: Dialect) -> dict[str, str]:
 
 def sources_of_inputs(call: WorkflowCall, called: Plan) -> dict[str, Node | None]:
     """For each input, the node that its value comes from."""
-    given = {name.lower(): value for name, _, value in pairs(call.inputs)}
-    return {
-        each.name: given.get(each.name.lower(), each.default)
-        if _is_spelled_out(call.inputs)
-        else call.inputs
-        for each in _trigger(called).inputs
-    }
+    given, declared = _by_name(call.inputs), _trigger(called).inputs
+    return {each.name: given.get(each.name.lower(), each.default) for each in declared}
 
 
 def may_read_inputs(node: Node | Condition, names: Collection[str]) -> bool:
