@@ -50,7 +50,7 @@ def test_a_rerun_has_the_same_source_workflow_and_request(project):
 def test_failed_reuses_what_passed_with_its_outputs_and_artifacts(project):
     make = "echo $GITHUB_RUN_ATTEMPT > made"
     project.write(local("lib"), reusable({"good": job(), "bad": job(FIXED)}))
-    download = {"uses": "actions/download-artifact@v4"}
+    download = {"uses": "actions/download-artifact@v4", "with": {"run-id": "${{ github.run_id }}"}}
     jobs = {
         "build": job(make, upload("wheel"), outputs={"at": "${{ github.run_attempt }}"}),
         "test": job(
@@ -64,7 +64,7 @@ def test_failed_reuses_what_passed_with_its_outputs_and_artifacts(project):
         "report": call("tell", needs="c", if_="always()"),
         "end": job(
             download,
-            "echo ${{ needs.build.outputs.at }} $(cat {wheel,log-1,log-2}/made)",
+            "echo ${{ needs.build.outputs.at }} $(cat {wheel,log-1,log-2}/made) $GITHUB_RUN_ID",
             needs=["build", "test"],
         ),
     }
@@ -74,7 +74,7 @@ def test_failed_reuses_what_passed_with_its_outputs_and_artifacts(project):
     (project.out / "fixed").touch()
     third = rerun(project, "--failed").passed()
     assert reused(third) == {"build", "test.1", "c.good"}
-    assert third.log("end", 2) == "1 1 1 3\n"
+    assert third.log("end", 2) == f"1 1 1 3 {first.record['id']}\n"
     assert f"reused from run {first.record['id']}" in third.err.rpartition("passed  build")[2]
 
 

@@ -44,3 +44,12 @@ def test_a_called_deployment_is_allowed_only_by_its_own_path_or_the_setting(proj
     assert withheld("push", "release") == ["release/push"]
     assert withheld("release/push") == []
     assert withheld(run=RunSettings(allow_environments=("pypi",))) == []
+
+
+def test_the_command_line_and_the_settings_take_a_called_job_by_its_path(project):
+    project.write(local("lib"), reusable({"push": job(environment="pypi"), "other": job()}))
+    project.write("rigrun.toml", '[jobs."release/push"]\ngpus = 1')
+    done = project.run(workflow({"release": call("lib")}), "--job=release/push").passed()
+    assert (done.states, done.job()["need"]) == ({"release.push": "success"}, 1)
+    assert "warning" not in done.err
+    assert "[release / push]" in project.rigrun("run", "--job=release/push").out

@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from rigrun.cli.run_preparing import Project, Ready
+from rigrun.cli.workflow_files import named_in, outermost
 from rigrun.model.errors import InputError, Problem, suggest
 from rigrun.model.plan import Plan
 from rigrun.workflow.loading import load_plan
@@ -59,7 +60,7 @@ def _refuse_unknown_names(project: Project, event: Event, plans: Sequence[Plan])
     request = project.wishes.request
     jobs = [job.id for plan in plans for job in plan.jobs]
     for id in request.jobs:
-        if id not in jobs:
+        if outermost(id) not in jobs:
             raise InputError(f"no workflow of this project has a job '{id}'", suggest(id, jobs))
     inputs = [name for plan in plans for name in _inputs(plan, event)]
     for name in _missing(request.inputs, inputs):
@@ -69,7 +70,7 @@ def _refuse_unknown_names(project: Project, event: Event, plans: Sequence[Plan])
 
 def _judge(project: Project, plan: Plan) -> Choice:
     request, event = project.wishes.request, project.shared_event(plan.dialect)
-    jobs = tuple(job.id for job in plan.jobs if job.id in request.jobs)
+    jobs = named_in(plan, request.jobs)
     try:
         reason = every_dialect()[plan.dialect].why_not(plan, event)
         if not reason and request.jobs and not jobs:

@@ -63,15 +63,28 @@ def with_jobs(plans: Sequence[Plan], ids: Sequence[str]) -> list[tuple[Plan, tup
     """The plans that have any of the named jobs, each with those. No name means every plan."""
     known = [job.id for plan in plans for job in plan.jobs]
     for id in ids:
-        if id not in known:
+        if outermost(id) not in known:
             lack = f"{plans[0].file} has no" if len(plans) == 1 else "none of the files has a"
             raise InputError(f"{lack} job '{id}'", suggest(id, known))
-    chosen = [(plan, tuple(job.id for job in plan.jobs if job.id in ids)) for plan in plans]
+    chosen = [(plan, named_in(plan, ids)) for plan in plans]
     return [(plan, own) for plan, own in chosen if own or not ids]
+
+
+def outermost(path: str) -> str:
+    """Of a called job's path, the id of its caller."""
+    return path.partition("/")[0]
+
+
+def named_in(plan: Plan, paths: Sequence[str]) -> tuple[str, ...]:
+    return tuple(path for job in plan.jobs for path in paths if outermost(path) == job.id)
 
 
 def idle_job_settings(ids: Collection[str], plans: Sequence[Plan], root: Path) -> Iterator[str]:
     """A warning for each `[jobs.ID]` that names no job of the project."""
+    # A remote workflow may have a job of any name, and it has not been read yet.
+    if any(job.call and job.call.version for plan in plans for job in plan.jobs):
+        return
+    ids = list(dict.fromkeys(map(outermost, ids)))
     known = {job.id for plan in plans for job in plan.jobs}
     for path in _workflows_in(root) if ids else ():
         if known.issuperset(ids):

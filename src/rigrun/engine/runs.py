@@ -91,6 +91,7 @@ class Run:
             env=settings.env | request.env,
             event_data=request.event_data,
             attempt=earlier.recipe.attempt + 1 if earlier else 1,
+            first=earlier.recipe.first if earlier else 0,
             offline=request.offline,
         )
         named = tuple(dict.fromkeys(request.jobs))
@@ -227,7 +228,7 @@ class Run:
             source=facts.source,
             request=asked,
             commits=self._commits,
-            first=self._earlier.recipe.first if self._earlier else facts.id,
+            first=facts.first or facts.id,
             number=facts.number,
             attempt=facts.attempt,
         )

@@ -39,6 +39,9 @@ class RunFacts(Struct, frozen=True):
     env: dict[str, str] = {}  # From --env and the settings; above the workflow's and job's.
     event_data: dict[str, Any] = {}  # What is known of the event, laid over its payload.
     attempt: int = 1
+    first: int = (
+        0  # In a rerun, the id of the first attempt, by which workflows still know the run.
+    )
     offline: bool = False  # Actions and workflows come only from the cache.
 
 

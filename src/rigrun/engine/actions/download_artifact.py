@@ -20,6 +20,8 @@ def perform(context: ActionContext) -> None:
     if "name" in inputs and "artifact-ids" in inputs:
         raise RigrunError("inputs 'name' and 'artifact-ids' are both given", "Remove one of them.")
     run = _number("run-id", inputs["run-id"]) if "run-id" in inputs else context.run.id
+    if context.run.first and run == context.run.first:
+        run = context.run.id
     store = Artifacts(context.home, run, context.stop_if_asked)
     index = store.index()
     if run != context.run.id:

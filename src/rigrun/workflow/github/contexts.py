@@ -104,7 +104,7 @@ def _exported(scope: Scope) -> dict[str, Data]:
         "repository": source.repository,
         "repository_owner": source.repository.rpartition("/")[0],
         "run_attempt": str(run.attempt),
-        "run_id": str(run.id),
+        "run_id": str(run.first or run.id),
         "run_number": str(run.number),
         "server_url": source.server_url,
         "sha": source.commit,
