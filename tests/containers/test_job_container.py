@@ -2,11 +2,12 @@ import json
 import shutil
 import subprocess
 import sys
+import sysconfig
 
 import pytest
 
 from tests.engines import IMAGE, NO_BASH, NOT_ROOT
-from tests.shared import missing
+from tests.shared import ROOT, missing
 
 IN_IMAGE = f"container: {IMAGE}"
 
@@ -95,11 +96,13 @@ def test_git_and_artifacts_work_without_python_or_node(project, engine, image):
                 with: {{name: artifact, path: /tmp/new/place}}
               - uses: actions/download-artifact@v4
                 with: {{name: artifact, path: ~/kept}}
+              - uses: actions/upload-artifact@v4
+                with: {{name: again, path: /tmp/new, if-no-files-found: error}}
               - run: cat /tmp/new/place/deep/a.txt ~/kept/deep/a.txt; stat -c %a /tmp
     """
     done = project.run(workflow).passed()
     assert done.log("make", 2) == "one\ntwo\nFirst\n"
-    assert done.log("use", 3) == "inner\ninner\n1777\n"
+    assert done.log("use", 4) == "inner\ninner\n1777\n"
     assert not (project.root / ".git/objects/mine").exists()
 
 
@@ -228,3 +231,22 @@ def test_a_bad_container_is_refused(project, container, complaint):
     done = project.steps("- run: 'true'", job=f"container: {container}")
     assert done.code
     assert complaint in done.text
+
+
+@pytest.mark.full
+def test_a_rigrun_inside_divides_the_lease(project, docker):
+    project.env["RIGRUN_FAKE_GPUS"] = "3"
+    project.start("gpu", "run", "--", "sh", "-c", "echo held; exec sleep 600").wait_to_print("held")
+    source, packages = ROOT / "src", sysconfig.get_path("purelib")
+    job = f"""
+        container:
+          image: {IMAGE}
+          volumes: ["{source}:/src:ro", "{packages}:/packages:ro"]
+          env: {{PYTHONPATH: "/src:/packages"}}
+    """
+    steps = f"""
+        - uses: actions/setup-python@v5
+          with: {{python-version: "{sysconfig.get_python_version()}"}}
+        - run: python -m rigrun gpu run -n 2 -- sh -c 'echo "mask $CUDA_VISIBLE_DEVICES"'
+    """
+    assert "mask 0,1\n" in project.steps(steps, job=job, runs_on="gpu-2").passed().log(step=2)

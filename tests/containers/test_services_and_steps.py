@@ -7,7 +7,7 @@ from tests.engines import IMAGE, NOT_ROOT
 
 DB = f"""
 services:
-  unwanted: {{image: "${{{{ '' }}}}"}}
+  unwanted: {{image: "${{{{ vars.NONE }}}}"}}
   db:
     image: {IMAGE}
     command: sh -c 'sleep 0.5; echo $WORD > /shared/ready; exec sleep 600'

@@ -122,7 +122,8 @@ class Share:
         """The cards that `--gpus` asks for, and its fields that say something else."""
         import csv
 
-        wanted, count, extras = [], "all", []
+        wanted: list[str] = []
+        count, extras = "all", []
         fields = next(csv.reader([value]), [])
         listed = len([field for field in fields if "=" not in field]) > 1
         for field in fields:

@@ -28,11 +28,6 @@ def label(marker: int) -> str:
     return f"rigrun.tree.{marker:x}"
 
 
-def marking_options(marker: int) -> list[str]:
-    outermost = max([marker, *markers.own()])
-    return [f"--label={label(marker)}", f"--ulimit=locks={marker}:{outermost}"]
-
-
 def connection(environ: Mapping[str, str]) -> dict[str, str]:
     """The variables that decide which engine a command reaches."""
     names = (*_CONNECTION_NAMES, *(f"DOCKER_{name}" for name in _DOCKER_NAMES))
@@ -116,8 +111,7 @@ def _clear(engine: list[str], env: dict[str, str], label: str, patience: float) 
             return False
         if not listed:
             break
-        if "podman" in os.path.basename(engine[0]):
-            ask("kill", *listed.split())  # Its `rm --force` would wait ten seconds first.
+        ask("kill", *listed.split())  # Podman's `rm --force` would wait ten seconds first.
         if not ask("rm", "--force", "--volumes", *listed.split())[0]:
             break
         time.sleep(0.02 * attempt)  # One that was run with --rm is removing itself.

@@ -7,6 +7,7 @@ import signal
 import sys
 
 from . import container_options, containers
+from .container_marks import marked
 from .container_options import Refusal, Share
 
 TYPE_CHECKING = False
@@ -30,8 +31,8 @@ def main(guard: str, fallback: str, trail: str, marker: int, share: tuple[Any, .
             print(f"rigrun: {refusal}", file=sys.stderr)
             sys.exit(_ENGINE_FAILED)
         containers.note_engine(trail, [program, *engine], os.environ)
-        marks = containers.marking_options(marker)
-        words = [*engine, *verb, *marks, *container_options.join(options), *command]
+        options = marked(options, marker, os.environ, podman=guard.endswith("/podman"))
+        words = [*engine, *verb, *container_options.join(options), *command]
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them for itself.
         signal.signal(number, signal.SIG_DFL)
     os.execv(program, [program, *words])

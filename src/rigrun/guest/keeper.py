@@ -292,6 +292,11 @@ class Keeper:
     def end(self, stages: Stages) -> None:
         self.apart = False
         stopped = self.names_of_members()
+        if stopped and os.path.isdir(self.trail):
+            from . import containers
+
+            # Podman's containers are members, and as process 1 they would sit out the grace.
+            containers.clear(self.trail, self.marker, _ENGINE_RETRY)
         survivors = self.stop(stages)
         if survivors and self.leave_cgroup() and cgroups.kill(self.cgroup):
             self.await_exit(procfs.KILL_PATIENCE)

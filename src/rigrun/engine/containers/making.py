@@ -11,6 +11,7 @@ from rigrun.engine.running_job import RunningJob
 from rigrun.gpus.devices import Gpu
 from rigrun.gpus.pool import LEASE
 from rigrun.guest import container_options, containers
+from rigrun.guest.container_marks import marked
 from rigrun.guest.container_options import Refusal, Share
 from rigrun.model.errors import RigrunError
 from rigrun.process.containers.client import find_engine, pass_variables
@@ -69,15 +70,14 @@ class Maker:
                 return str(output)
         if job.watch.step_stop:
             raise RigrunError(job.watch.step_stop)
-        lines = [line for line in str(errors).splitlines() if line and "--help" not in line]
-        raise RigrunError(" ".join(lines[-1:] if echo else lines[:3]) or str(exit))
+        raise RigrunError(_cause(str(errors)) or str(exit))
 
     def make_network(self) -> str:
         label = containers.label(self.job.folder.tree.marker)
         self.run(["network", "create", f"--label={label}", self.name])
         return self.name
 
-    def narrow(self, request: Request, *, for_steps: bool) -> tuple[list[str], tuple[Gpu, ...]]:
+    def _narrow(self, request: Request, *, for_steps: bool) -> tuple[list[str], tuple[Gpu, ...]]:
         """A container's options, and its GPUs as it numbers them. Steps need not ask for theirs."""
         job, lease = self.job, self.job.environment.lease
         leased = lease.gpus if lease else ()
@@ -88,6 +88,7 @@ class Maker:
             options, names = share.narrow(options, {}, unasked=for_steps)
         except Refusal as refusal:
             raise RigrunError(str(refusal)) from None
+        options = marked(options, job.folder.tree.marker, self.engine.env, podman=podman)
         return container_options.join(options), renumbered(leased, names)
 
     def create(
@@ -95,11 +96,10 @@ class Maker:
     ) -> tuple[str, tuple[Gpu, ...]]:
         """Returns its id and its GPUs. One `for_steps` gets the job's files and lease."""
         job, lease = self.job, self.job.environment.lease
-        options, gpus = self.narrow(request, for_steps=for_steps)
+        options, gpus = self._narrow(request, for_steps=for_steps)
         # NVIDIA's runtime would take this one for a request, past the lease.
         variables = {n: v for n, v in request.env.items() if n != "NVIDIA_VISIBLE_DEVICES"}
-        words = ["create", *containers.marking_options(job.folder.tree.marker)]
-        words += [f"--name={self.name}-{re.sub(r'[^A-Za-z0-9_.-]', '-', role)}"]
+        words = ["create", f"--name={self.name}-{re.sub(r'[^A-Za-z0-9_.-]', '-', role)}"]
         # The system's journal would keep what it prints, secrets included.
         words += ["--log-driver=json-file"]
         words += [f"--network={request.network}"] * bool(request.network)
@@ -123,8 +123,15 @@ class Maker:
     def start(self, container: str, image: str) -> None:
         code, text = self.engine.attempt("start", container, patience=600)
         if code:
-            first = text.partition("\n")[0]
-            raise RigrunError(f"cannot start a container from {image}: {first}", _hint(text, ""))
+            raise RigrunError(
+                f"cannot start a container from {image}: {_cause(text)}", _hint(text, "")
+            )
+
+
+def _cause(printed: str) -> str:
+    """The line that matters, among an engine's progress, warnings and advice."""
+    lines = [line for line in printed.splitlines() if line and not re.search("--help|^Usage", line)]
+    return next((line for line in lines if line.startswith("Error")), "".join(lines[-1:]))
 
 
 def _hint(trouble: str, otherwise: str) -> str:

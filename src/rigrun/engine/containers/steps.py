@@ -47,7 +47,7 @@ def run_container_step(
     def send(number: int) -> bool:
         if number:
             engine.attempt("kill", f"--signal={int(number)}", id)
-        return engine.attempt("inspect", "--format={{.State.Running}}", id) == (0, "true")
+        return engine.is_running(id)
 
     def remove() -> None:
         engine.attempt("rm", "--force", "--volumes", id)

@@ -17,6 +17,8 @@ _COMPANIONS = (
     *("libpthread.so.0", "libdl.so.2", "librt.so.1", "libm.so.6", "libmvec.so.1", "libutil.so.1"),
     *("libresolv.so.2", "libnss_dns.so.2", "libnss_files.so.2", "libgcc_s.so.1", "libstdc++.so.6"),
 )
+# A distribution's node keeps some of its built-in modules in files, and aborts without them.
+_NODE_FILE = rb"/usr/(?:share/nodejs|lib/node_modules)/[\w./-]+\.js"
 
 
 def brought_folder(home: Path) -> Path:
@@ -31,6 +33,11 @@ def bring(program: Path, home: Path) -> list[str]:
     def fill(draft: Path, folder: Path) -> None:
         shutil.copy(real, draft / "program")
         copy_libraries([real], draft)
+        for library in draft.glob("libraries/libnode.so*"):
+            for path in map(os.fsdecode, set(re.findall(_NODE_FILE, library.read_bytes()))):
+                if os.path.isfile(path):
+                    os.makedirs(f"{draft}/files{os.path.dirname(path)}", exist_ok=True)
+                    shutil.copy(path, f"{draft}/files{path}")
         write_launcher(draft / real.name, loading(folder, draft), folder / "program")
         # Node would name the loader, and scripts start `process.execPath` to get another node.
         (draft / "start.js").write_text(f"process.execPath = {str(folder / real.name)!r};\n")
@@ -40,11 +47,21 @@ def bring(program: Path, home: Path) -> list[str]:
     return [*loading(folder, folder), str(folder / "program"), *start]
 
 
-def cached(home: Path, program: Path, fill: Callable[[Path, Path], None]) -> Path:
-    """The folder for a program. `fill` gets an empty one, and the place where it will be."""
+def fixed_files(program: Path, home: Path) -> tuple[Path, list[str]]:
+    """What a brought program reads by absolute paths, and the folder that has copies below it."""
+    files = _folder_for(home, program.resolve()) / "files"
+    return files, [f"/{path.relative_to(files)}" for path in files.rglob("*") if path.is_file()]
+
+
+def _folder_for(home: Path, program: Path) -> Path:
     facts = program.stat()
     key = hashlib.sha256(ascii((program, facts.st_size, facts.st_mtime_ns)).encode()).hexdigest()
-    folder = brought_folder(home) / f"{program.name}-{key[:12]}"
+    return brought_folder(home) / f"{program.name}-{key[:12]}"
+
+
+def cached(home: Path, program: Path, fill: Callable[[Path, Path], None]) -> Path:
+    """The folder for a program. `fill` gets an empty one, and the place where it will be."""
+    folder = _folder_for(home, program)
     if folder.is_dir():
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)

@@ -47,6 +47,9 @@ class Engine(Struct, frozen=True):
     def inspect(self, container: str) -> Any:
         return json.loads(self.ask("container", "inspect", container))[0]
 
+    def is_running(self, container: str) -> bool:
+        return self.attempt("inspect", "--format={{.State.Running}}", container) == (0, "true")
+
     def run(
         self,
         host: HostSandbox,

@@ -1,6 +1,7 @@
 """A job's container as the place where its commands run."""
 
 import contextlib
+import functools
 import os
 import signal
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from rigrun.guest.containers import call, connection
+from rigrun.guest.containers import connection
 from rigrun.model.errors import RigrunError
 from rigrun.process.containers import bringing
 from rigrun.process.containers.client import Engine, memory_file, pass_variables
@@ -27,7 +28,11 @@ while read -r key id _; do case $key in Uid: | Gid:) echo "$id" ;; esac; done < 
 command -v bash > /dev/null && echo bash || echo sh
 stat -c %u:%g "$1" 2> /dev/null || :
 """
-_LONGEST_COPY = 6 * 3600.0
+# Takes a folder and paths, and copies each that the container lacks from below that folder.
+_SUPPLY = """
+from=$1; shift
+for path; do [ -e "$path" ] || { mkdir -p "${path%/*}" && cat "$from$path" > "$path"; }; done
+"""
 
 
 class Layout(Struct, frozen=True):
@@ -48,7 +53,6 @@ class ContainerSandbox:
         self._id = container
         self._layout = layout
         self._grace = grace
-        self._mirror = Mirror(engine, container, layout.mirror)
         self._open_files = contextlib.ExitStack()
         self._used_last = "host"
         facts = engine.inspect(container)
@@ -65,6 +69,8 @@ class ContainerSandbox:
             )
         uid, gid, self._shell, *owner = text.split()
         self._user = (int(uid), int(gid))
+        self._mirror = Mirror(engine, container, layout.mirror, self._user)
+        self._brought: dict[Path, list[str]] = {}
         self._owner = owner[0] if owner else f"{os.geteuid()}:{os.getegid()}"
         self._is_owner = self._owner.startswith(f"{uid}:")
 
@@ -82,13 +88,7 @@ class ContainerSandbox:
             return Exit(1, trouble=f"the working directory {cwd} does not exist")
         mark = os.urandom(8).hex()
 
-        def send(number: int) -> bool:
-            name = signal.Signals(number).name.removeprefix("SIG") if number else "0"
-            script = ["sh", "-c", SIGNAL_SCRIPT, "sh", f"{STEP_MARK}={mark}", name]
-            # With every capability, so that it can see into and signal another user's processes.
-            code, text = self._engine.attempt("exec", "--user=0", "--privileged", self._id, *script)
-            return bool(text) and not code
-
+        send = functools.partial(self._signal, mark)
         stopper = Stopper(watch, self._grace, send, lambda: self._engine.attempt("kill", self._id))
         options, listed, awkward = pass_variables({**env, STEP_MARK: mark})
         words = ["exec", *options, f"--workdir={cwd}", self._id, *self._fit(argv)]
@@ -97,6 +97,18 @@ class ContainerSandbox:
         )
         stopper.finish(self._host)
         return structs.replace(exit, stopped=stopper.began)
+
+    def _signal(self, mark: str, number: int) -> bool:
+        """Signal a command's processes. False if there are none."""
+        name = signal.Signals(number).name.removeprefix("SIG") if number else "0"
+        # As the command's user, since a container's root may not read another's environment.
+        script = ["sh", "-c", SIGNAL_SCRIPT, "sh", f"{STEP_MARK}={mark}", name]
+        code, pids = self._engine.attempt("exec", self._id, *script)
+        if code:
+            return self._engine.is_running(self._id)
+        if pids and name == "KILL" and self._user[0]:  # Some may have gone through sudo.
+            self._engine.attempt("exec", "--user=0", self._id, "sh", "-c", f"kill -s KILL {pids}")
+        return bool(pids)
 
     def _fit(self, argv: Sequence[str]) -> Sequence[str]:
         """The default shell is bash, or sh where there is none."""
@@ -109,7 +121,13 @@ class ContainerSandbox:
         return self._host
 
     def bring(self, program: Path) -> list[str]:
-        return bringing.bring(program, self._layout.home)
+        if program not in self._brought:
+            self._brought[program] = bringing.bring(program, self._layout.home)
+            folder, paths = bringing.fixed_files(program, self._layout.home)
+            if paths:
+                script = ["sh", "-c", _SUPPLY, "sh", str(folder), *paths]
+                self._engine.ask("exec", "--user=0", self._id, *script)
+        return self._brought[program]
 
     def interactive(self, argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> list[str]:
         self._hand_to_container()
@@ -158,18 +176,11 @@ class ContainerSandbox:
         self._used_last = "host"
 
     def _hand_to_container(self) -> None:
-        self._mirror.put_back(self._user, self._unpack)
+        self._mirror.put_back()
         if self._user[0] and not self._is_owner:
             layout = self._layout
             open_to_all(layout.shared if self._used_last == "host" else [layout.private])
         self._used_last = "container"
-
-    def _unpack(self, archive: Path) -> None:
-        copy = [self._engine.program, "cp", "-", f"{self._id}:/"]
-        argv = ["/bin/sh", "-c", 'exec "$@" < "$0"', str(archive), *copy]
-        code, text = call(argv, self._engine.env, _LONGEST_COPY)
-        if code:
-            raise RigrunError(f"cannot copy an action's files into the container: {text}")
 
 
 def _is_missing(folder: str) -> bool:
