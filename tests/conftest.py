@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.engines import docker, dockerd, engine, podman  # noqa: F401
 from tests.harness import Project
 from tests.mock_nvidia import MockNvidia, build_nvml
 from tests.users import install_for_everyone

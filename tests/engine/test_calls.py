@@ -289,3 +289,14 @@ def test_what_is_not_supported_is_found_in_called_jobs(project):
     project.write(local("lib"), reusable({"work": job({"run": "true", "background": True})}))
     (problem,) = prepared(project, workflow({"c": call("lib")})).unsupported
     assert (problem.place.file, "background" in problem.source_line) == (local("lib")[2:], True)
+
+
+def test_a_remote_workflows_own_action_comes_from_its_repository(project, server):
+    action = "runs: {using: composite, steps: [{shell: bash, run: echo their action}]}"
+    project.write(server / "tool/action.yml", action)
+    uses = {"runs-on": "self-hosted", "steps": [{"uses": "$/tool"}]}
+    project.write(server / local("inner"), reusable({"work": uses}))
+    project.git("add", "-A", cwd=server)
+    project.git("commit", "-qm", "Second", cwd=server)
+    done = project.run(workflow({"r": call(f"{REMOTE}@main")}))
+    assert "their action" in done.log("r.nested.work")

@@ -13,6 +13,7 @@ from rigrun.cli.signals import on_stop_signals
 from rigrun.model.events import Emit, Event, Output
 from rigrun.model.work import Cancel
 from rigrun.process.pipes import write_all
+from rigrun.process.terminal import TERMINAL
 from rigrun.report.record import Recorder
 
 
@@ -59,7 +60,8 @@ class Attendant:
         if self._closed:
             return
         try:
-            write_all(self._stream.fileno(), data)
+            with TERMINAL.writing():
+                write_all(self._stream.fileno(), data)
         except OSError as error:
             self._closed = True
             hung_up = self._on_terminal and error.errno == errno.EIO

@@ -8,7 +8,7 @@ import click
 from rigrun.cli.attending import Attendant
 from rigrun.cli.options import config_option, json_option, settings_here
 from rigrun.cli.printing import SECRETS
-from rigrun.cli.run import _secrets as read_secrets
+from rigrun.cli.run_options import secrets_from, shell_option
 from rigrun.cli.run_showing import attend
 from rigrun.cli.signals import allow_many_files
 from rigrun.engine.local import LocalExecutor
@@ -30,6 +30,7 @@ from rigrun.workspace.sources import open_store
     multiple=True,
     help="A secret, since none is stored. Without a value, it is the variable of that name.",
 )
+@shell_option
 @click.option("--plain", is_flag=True, help="Print every line, also on a terminal.")
 @json_option
 @config_option
@@ -37,6 +38,7 @@ def command(
     run: str,
     failed: bool,
     secrets: tuple[str, ...],
+    shell_on_failure: bool,
     plain: bool,
     as_json: bool,
     config: Path | None,
@@ -48,14 +50,18 @@ def command(
     machine = settings_here(config)
     for secret in machine.secrets.values():
         SECRETS.add(secret)
-    given = machine.secrets | read_secrets(secrets)
+    given = machine.secrets | secrets_from(secrets)
     folder = find_run(list_runs(machine.home_path), run)
     recipe = read_recipe(folder, given)
     root = open_store(machine.home_path, recipe.source.store).root
     settings = load_settings(root, config)
     prepare_home(settings.home_path, settings.run.min_free_disk)
-    attempt = rerun(folder, recipe, given, root, settings, failed_only=failed)
+    attempt = rerun(
+        folder, recipe, given, root, settings, failed_only=failed, shell_on_failure=shell_on_failure
+    )
     executor = LocalExecutor(settings, os.environ)
     attempt.check(executor)
     allow_many_files()
-    return attend(Attendant(plain=plain, as_json=as_json), [(attempt, executor)])
+    return attend(
+        Attendant(plain=plain or shell_on_failure, as_json=as_json), [(attempt, executor)]
+    )

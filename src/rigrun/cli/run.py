@@ -1,6 +1,5 @@
 """`rigrun run`."""
 
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import click
 
 from rigrun.cli.attending import Attendant
 from rigrun.cli.options import config_option, json_option
-from rigrun.cli.printing import SECRETS
+from rigrun.cli.run_options import secrets_from, shell_option
 from rigrun.cli.run_preparing import Project, Ready, Wishes
 from rigrun.cli.run_showing import attend
 from rigrun.cli.signals import allow_many_files
@@ -51,6 +50,7 @@ from rigrun.workflow.triggers import every_dialect
 @click.option("--no-containers", is_flag=True, help="Run container jobs on the host.")
 @click.option("--offline", is_flag=True, help="Fetch no action or workflow; use the cache.")
 @click.option("--strict", is_flag=True, help="Fail if a macOS or Windows job cannot be run.")
+@shell_option
 @click.option("--plain", is_flag=True, help="Print every line, also on a terminal.")
 @json_option
 @config_option
@@ -71,6 +71,7 @@ def command(
     no_containers: bool,
     offline: bool,
     strict: bool,
+    shell_on_failure: bool,
     plain: bool,
     as_json: bool,
     config: Path | None,
@@ -82,7 +83,7 @@ def command(
     request = Request(
         event=event,
         jobs=job_ids,
-        secrets=_secrets(secrets),
+        secrets=secrets_from(secrets),
         inputs=_pairs("--input", inputs),
         env=_pairs("--env", env),
         vars=_pairs("--var", variables),
@@ -91,7 +92,9 @@ def command(
         strict=strict,
         containers=not no_containers,
         offline=offline,
+        shell_on_failure=shell_on_failure,
     )
+    plain = plain or shell_on_failure
     dialects = every_dialect().items()
     payloads = {name: each.read_payload(event_file) for name, each in dialects if event_file}
     wishes = Wishes(request, payloads, base, dry_run, config)
@@ -162,17 +165,3 @@ def _pairs(option: str, given: Iterable[str]) -> dict[str, str]:
             raise InputError(f"{option} takes NAME=VALUE, not '{text}'")
         pairs[name] = value
     return pairs
-
-
-def _secrets(given: Iterable[str]) -> dict[str, str]:
-    secrets = {}
-    for text in given:
-        name, equals, value = text.partition("=")
-        if not name:
-            raise InputError("--secret takes NAME or NAME=VALUE")
-        if not equals and name not in os.environ:
-            hint = f"Export it, or give its value: --secret {name}=VALUE"
-            raise InputError(f"--secret {name}: there is no variable of that name", hint)
-        secrets[name] = value if equals else os.environ[name]
-        SECRETS.add(secrets[name])
-    return secrets

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from rigrun.engine.actions.choice import is_skipped
 from rigrun.engine.flow import Absent, Flow, JobCount, Selection
 from rigrun.model.errors import InputError, Problem, RigrunError, suggest
-from rigrun.model.plan import ActionCall, Plan, WorkflowCall
+from rigrun.model.plan import ActionCall, Plan, Step, WorkflowCall
 from rigrun.model.scope import RunFacts
 from rigrun.model.settings import Settings
 from rigrun.process.commands import capture
@@ -95,7 +95,8 @@ class CalledWorkflows:
         try:
             text = self._remote_text(address) if address.repository else self._own_text(address)
             self.texts[str(address)] = text
-            return load_text(str(address), text)
+            plan = load_text(str(address), text)
+            return _with_own_actions(plan, address) if address.repository else plan
         except RigrunError as error:
             problems = [structs.replace(p, place=p.place or call.place) for p in error.problems]
             if isinstance(error, InputError) or not address.repository:
@@ -154,6 +155,20 @@ class CalledWorkflows:
             hint = suggest(address.path, [str(each.relative_to(remote.folder)) for each in near])
             raise InputError(f"{version} has no file {address.path}", hint)
         return read_text(file)
+
+
+def _with_own_actions(plan: Plan, address: _Address) -> Plan:
+    """A step's "$/" means the repository of its workflow, which a running job does not know."""
+
+    def named_in_full(step: Step) -> Step:
+        call = step.work
+        if not (isinstance(call, ActionCall) and call.name.startswith("$/")):
+            return step
+        name = f"{address.repository}/{call.name[2:]}"
+        return structs.replace(step, work=structs.replace(call, name=name, version=address.ref))
+
+    jobs = (structs.replace(job, steps=tuple(map(named_in_full, job.steps))) for job in plan.jobs)
+    return structs.replace(plan, jobs=tuple(jobs))
 
 
 def _address(call: WorkflowCall, caller: _Address) -> _Address:

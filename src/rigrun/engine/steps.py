@@ -1,6 +1,6 @@
 """Runs one job's steps, in a sandbox that is ready for them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rigrun.engine.containers.variables import declare_container_variables
@@ -13,8 +13,7 @@ from rigrun.model.scope import Result
 from rigrun.model.work import JobResult
 
 
-def run_job(job: RunningJob, after_failure: Callable[[], None] | None = None) -> JobResult:
-    """`after_failure` is called if the job has failed, before its actions clean up."""
+def run_job(job: RunningJob) -> JobResult:
     outputs: dict[str, str] = {}
     steps_run = 0
     began = False
@@ -34,9 +33,11 @@ def run_job(job: RunningJob, after_failure: Callable[[], None] | None = None) ->
         began = True
         for number, (step, work) in enumerate(zip(steps, works, strict=True), 1):
             steps_run += _take_step(StepRun(job, number, step), work)
-    if after_failure and (job.failure or job.watch.offence or job.watch.timed_out):
+    if job.spec.shell_on_failure and job.failed_at:  # Before its actions clean up.
+        from rigrun.engine.shell import open_shell
+
         with _failing(job):
-            after_failure()
+            open_shell(job, *job.failed_at)
     with _failing(job):
         for task in calls.post_steps() if calls else ():
             _take_step(*task)

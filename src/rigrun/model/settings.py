@@ -25,6 +25,7 @@ POWERS = (
     "fake-gpus",
     "secrets",
     "gpu.busy-above",
+    "actions.node",
     "cache",
     "containers",
     "runners.*.container",

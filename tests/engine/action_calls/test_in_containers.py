@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.engines import IMAGE, docker, dockerd  # noqa: F401
+from tests.engines import IMAGE
 
 
 @pytest.fixture(autouse=True)
-def _settings(docker, actions):  # noqa: F811
+def _settings(docker, actions):
     actions.configure('[containers]\nengine = "docker"')
 
 

@@ -1,7 +1,7 @@
-from tests.engines import IMAGE, docker, dockerd  # noqa: F401
+from tests.engines import IMAGE
 
 
-def test_a_container_s_paths_are_saved_and_restored(project, docker):  # noqa: F811
+def test_a_container_s_paths_are_saved_and_restored(project, docker):
     steps = """
         - id: cache
           uses: actions/cache@v4

@@ -110,7 +110,7 @@ def _exported(scope: Scope) -> dict[str, Data]:
         "sha": source.commit,
         "triggering_actor": run.actor,
         "workflow": run.workflow,
-        "workflow_ref": f"{source.repository}/{run.file.lstrip('/')}@{source.ref}",
+        "workflow_ref": f"{source.repository}/{run.file.lstrip('/')}@{refs(run)['ref']}",
         "workflow_sha": source.commit,
     }
     if scope.runner:
