@@ -135,8 +135,8 @@ def test_files_that_root_wrote_are_no_obstacle_to_another_user(team, dockerd, wh
         """
     subprocess.run(["chown", "-R", str(ALICE), team.base], check=True)
     job = f"container: {IMAGE}" * (where == "job")
-    before = dockerd("images", "--quiet")
+    before = set(dockerd("images", "--quiet").split())
     team.steps(steps, job=job, **as_user(ALICE)).passed()
     wait_for(lambda: not dockerd.containers())
     assert list(team.home.glob("work/*/*")) == []
-    assert dockerd("images", "--quiet") == before
+    assert set(dockerd("images", "--quiet").split()) == before

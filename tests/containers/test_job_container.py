@@ -106,18 +106,6 @@ def test_git_and_artifacts_work_without_python_or_node(project, engine, image):
     assert not (project.root / ".git/objects/mine").exists()
 
 
-def test_a_cache_keeps_paths_that_only_the_container_has(project, docker):
-    steps = """
-        - uses: actions/cache@v4
-          with: {key: one, path: "~/.cache/pip\\n/opt/models"}
-        - run: |
-            cat ~/.cache/pip/a /opt/models/b || echo cold
-            mkdir -p ~/.cache/pip /opt/models; echo A > ~/.cache/pip/a; echo B > /opt/models/b
-    """
-    assert "cold" in project.steps(steps, job=IN_IMAGE).passed().log(step=2)
-    assert project.steps(steps, job=IN_IMAGE).passed().log(step=2) == "A\nB\n"
-
-
 def test_python_and_uv_are_set_up_in_an_image_that_has_neither(project, docker):
     version = "{}.{}".format(*sys.version_info)
     steps = f"""

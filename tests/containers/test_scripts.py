@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from tests.engines import IMAGE
 
 
@@ -35,6 +37,7 @@ def test_a_container_that_is_not_the_jobs_is_left_alone(project, docker):
     assert docker.remove_everything() == [other[:12]]
 
 
+@pytest.mark.full
 def test_a_job_inside_a_job_has_both_guards(project, docker):
     project.write(
         "inner.yml",

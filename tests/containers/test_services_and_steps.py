@@ -85,6 +85,7 @@ def test_steps_run_in_an_image_or_a_dockerfile(project, engine):
     assert done.record["annotations"] == []
 
 
+@pytest.mark.full
 def test_a_timeout_ends_a_steps_container_with_the_step(project, engine):
     project.write("rigrun.toml", "stop-grace = 0.2")
     steps = f"""
