@@ -1,7 +1,4 @@
-"""Real container engines, each in a network namespace with no way out, and with local images.
-
-To use them, import the fixtures `dockerd`, `podman`, `docker` and `engine` in a conftest.py.
-"""
+"""Real container engines, each in a network namespace with no way out, and with local images."""
 
 import contextlib
 import io

@@ -43,7 +43,7 @@ class _Context:
         self.state = step.state
         self.env = step.environment(step.scope())
         self.run = job.spec.scope.run
-        self.workspace = job.folder.workspace
+        self.workspace = job.sandbox.outside(job.runner.workspace)
         self.private = job.folder.private
         self.home = job.folder.home
         self.settings = job.settings

@@ -14,6 +14,9 @@ from rigrun.model.units import counted
 from rigrun.workflow.dialect import Dialect
 
 GPU_LABEL = r"gpu(?:-(\d{1,6}))?"
+# Other fleets' labels: "l40s-4gpu", "multi-gpu"; and "nvidia", "ubicloud-gpu-standard-1".
+_COUNT_IN_LABEL = r"(?<![a-z0-9.])(\d{1,2}|multi)[-_x]?gpus?(?![a-z])"
+_GPU_IN_LABEL = r"(?<![a-z0-9])(?<!no-)(?<!non-)(?:gpus?|nvidia|rocm|[abhv][12]00)(?![a-z0-9])"
 _GPUS_FLAG = (
     r"""(?<![\w-])--gpus(?:=|(?:\s|\\\n)+)[\\"']*"""
     r"""(all|\d+(?:,\d*)*|count=(?:all|\d+)|device=[^\s"'\\]+|\$)"""
@@ -51,6 +54,8 @@ def gpus_needed(
     ]
     if not hosted and not any(count for count, _ in found):
         found = [(_count_in_mask(mask), why) for mask, why in reader.masks()]
+    if not any(count for count, _ in found):
+        found = [(1, f"label {label}") for label in lower if re.search(_GPU_IN_LABEL, label)]
     count, why = max(found, key=lambda each: each[0], default=(0, ""))
     if count and why.startswith("--gpus"):
         why += _wider_mask(job, scope, dialect, count)
@@ -67,15 +72,23 @@ def _wider_mask(job: Job, scope: Scope, dialect: Dialect, count: int) -> str:
 def _stated(job: Job, labels: Sequence[str], settings: Settings) -> list[tuple[int, str]]:
     if job.id in settings.jobs and (count := settings.jobs[job.id].gpus) is not None:
         return [(count, f"setting jobs.{job.id}.gpus")]
-    return [
-        (runner.gpus, f"setting runners.{label}.gpus")
-        for label, runner in settings.runners.items()
-        if label.lower() in labels and runner.gpus is not None
-    ] or [
-        (int(match[1] or 1), f"label {label}")
-        for label in labels
-        if (match := re.fullmatch(GPU_LABEL, label))
-    ]
+    return (
+        [
+            (runner.gpus, f"setting runners.{label}.gpus")
+            for label, runner in settings.runners.items()
+            if label.lower() in labels and runner.gpus is not None
+        ]
+        or [
+            (int(match[1] or 1), f"label {label}")
+            for label in labels
+            if (match := re.fullmatch(GPU_LABEL, label))
+        ]
+        or [
+            (int(match[1].replace("multi", "2")), f"label {label}")
+            for label in labels
+            if (match := re.search(_COUNT_IN_LABEL, label))
+        ]
+    )
 
 
 def asks_for_a_gpu(mask: str) -> bool:

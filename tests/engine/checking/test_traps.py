@@ -126,9 +126,9 @@ def test_a_gpu_job_needs_a_timeout(warnings, runs_on, job, is_warned):
 
 
 def test_a_label_that_suggests_a_gpu_but_leases_none(warnings):
-    assert warnings(runs_on="[self-hosted, nvidia]") == [
+    assert warnings(runs_on="[self-hosted, cuda12]") == [
         ("no-timeout", "test:"),
-        ("no-lease", "[self-hosted, nvidia]"),
+        ("no-lease", "[self-hosted, cuda12]"),
     ]
 
 

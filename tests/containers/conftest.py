@@ -1,1 +1,0 @@
-from tests.engines import docker, dockerd, engine, podman  # noqa: F401
