@@ -4,6 +4,10 @@ import shutil
 
 import pytest
 
+from rigrun.store import cache_format
+from rigrun.store.recipes import read_recipe
+from rigrun.store.runs import RunFolder
+from rigrun.testing import history
 from tests.pools import status
 from tests.shared import ROOT
 
@@ -44,3 +48,30 @@ def test_reservations_and_drains_hold(stored):
     reserved, drained = status(stored)["gpus"]
     assert (reserved["state"], reserved["holders"][0]["command"]) == ("reserved", "a long study")
     assert drained["reason"].endswith("fan broke")
+
+
+@pytest.fixture(params=sorted((ROOT / "tests/stored").glob("*/more")), ids=lambda p: p.parent.name)
+def more(request, project):
+    """A test run, its durations, and a workflow's run with its recipe and a cache entry."""
+    shutil.copytree(request.param, project.home)
+    return project
+
+
+def test_a_test_run_reads_whole(more):
+    record = more.rigrun("runs", "1798198783417", "--json").json()
+    tests = {test["id"].partition("::")[2]: test for test in record["tests"]}
+    assert tests["test_passes"]["properties"] == [["loss", "0.5"]]
+    assert tests["test_large"]["outcome"] == "too-small"
+    assert [rank["outcome"] for rank in tests["test_ranks"]["ranks"]] == ["passed", "failed"]
+    assert [each["superseded"] for each in tests["test_ranks"]["earlier_attempts"]] == ["retry"]
+
+
+def test_durations_a_recipe_and_a_cache_entry_open(more):
+    assert history.load(more.home / "durations.json")["test_sample.py"].tests == 3
+    recipe = read_recipe(RunFolder(more.home, 1798198784121), {})
+    assert (recipe.request["event"], "actions/cache" in recipe.text) == ("push", True)
+    (entry,) = (more.home / "cache/v1").iterdir()
+    with entry.open("rb") as file:
+        assert cache_format.read_header(file).key == "sample"
+        members = cache_format.read_contents(file, lambda: None).members
+    assert members[-1].size == len("content\n")
