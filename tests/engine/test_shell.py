@@ -52,6 +52,18 @@ def test_a_cancel_ends_the_shell(project):
         assert (terminal.process.wait(60), is_alive(shell)) == (1, False)
 
 
+def test_the_shell_outlasts_the_limits_of_a_job_that_timed_out(project):
+    limits = "timeout-minutes: 0.01, cancel-timeout-minutes: 0.02"
+    project.write(
+        WORKFLOW, f"on: push\njobs: {{a: {{runs-on: x, {limits}, steps: [run: sleep 600]}}}}"
+    )
+    with Terminal(project, [*project.command, "run", WORKFLOW, "--shell-on-failure"]) as terminal:
+        terminal.expect(r"\(rigrun\) ")
+        terminal.type("sleep 2; echo $((6 * 7))-alive; exit\n")
+        terminal.expect("42-alive")
+        assert terminal.process.wait(60) == 1
+
+
 def test_it_needs_a_terminal(project):
     done = project.steps("- run: exit 1", "--shell-on-failure")
     assert (done.code, "needs a terminal" in done.err) == (2, True)

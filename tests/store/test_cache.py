@@ -257,3 +257,15 @@ def test_links_that_are_there_already_are_not_written_through(jobs, tmp_path):
         jobs.find("k")
     assert (data / "file").read_text() == "new"
     assert files_in(tmp_path / "outside") == {"file": "kept"}
+
+
+def test_a_path_above_rigruns_home_leaves_that_home_out(jobs):
+    write(jobs.base, {"home/runs/1/events.jsonl": "old", "kept": "kept"})
+    above = (("..", ""),)
+    pattern = Pattern(0, jobs.base, jobs.base)
+    cache = Cache(jobs.base / "home", "acme/model", Paths(above, (pattern,), {}), print)
+    cache.save(MAIN, "k", ROOMY)
+    write(jobs.base, {"home/runs/1/events.jsonl": "new", "kept": "changed"})
+    assert cache.restore([MAIN], ["k"])
+    assert (jobs.base / "kept").read_text() == "kept"
+    assert (jobs.base / "home/runs/1/events.jsonl").read_text() == "new"

@@ -10,7 +10,11 @@ from rigrun.process.terminal import TERMINAL
 # A session's leader takes the first terminal that it opens for its own.
 _ON_TERMINAL = ("/bin/sh", "-c", 'exec "$@" <> "$0" >&0 2>&0')
 # Without the user's rc file, which could change PATH or the mask.
-_SHELL = 'cd "$0"; command -v bash > /dev/null && exec bash --norc -i; exec sh -i'
+_SHELL = """
+cd "$0" 2> /dev/null || echo "rigrun: $0 is gone, so this is the workspace"
+command -v bash > /dev/null && exec bash --norc -i
+exec sh -i
+"""
 
 
 class _Unread:
@@ -25,14 +29,13 @@ class _Unread:
 
 def open_shell(job: RunningJob, cwd: str, env: dict[str, str]) -> None:
     watch, name = job.watch, job.spec.name
-    watch.end_job()
     watch.begin_step(math.inf, lambda: False)
     greeting = (
         f"rigrun: {name} failed at {job.failure or watch.cancelled}\n"
         f"rigrun: this shell has that step's folder, variables and GPUs. `exit` ends the job."
     )
     env = env | {"PS1": "(rigrun) $ ", "HISTFILE": "", "TERM": os.environ.get("TERM", "dumb")}
-    with TERMINAL.lent(job.masker.text(greeting)) as terminal:
+    with watch.without_limits(), TERMINAL.lent(job.masker.text(greeting)) as terminal:
         if watch.verdict() != "go on":  # It may have waited long for another job's shell.
             return
         host = job.sandbox.host

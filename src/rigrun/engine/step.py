@@ -49,6 +49,7 @@ class StepRun:
         self.name = self.title = f"step {self.label}"  # The title has those of its callers too.
         self.reason = ""  # Why it failed, or was cancelled or skipped.
         self.cancelled = False
+        self.was_idle = False  # It is an action, all of whose own steps were skipped.
         self.exit_code: int | None = None
         self.outputs: dict[str, str] = {}
         self.state: dict[str, str] = {}

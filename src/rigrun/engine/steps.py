@@ -78,7 +78,7 @@ def _begin(job: RunningJob) -> None:
 
 
 def _take_step(run: StepRun, work: Work) -> bool:
-    """True unless the step was skipped."""
+    """True unless the step was skipped, or did nothing but skip its own."""
     job = run.job
     outcome = run.perform(work)
     if run.step.id and not run.stage:
@@ -89,7 +89,7 @@ def _take_step(run: StepRun, work: Work) -> bool:
         job.failed_at = run.ran_in or (job.runner.workspace, run.environment(run.scope()))
     if failed and not job.failure:
         job.failure = f"step {run.number} ({run.title}): {run.reason}"
-    return outcome.outcome != "skipped"
+    return outcome.outcome != "skipped" and not run.was_idle
 
 
 def _outputs(job: RunningJob) -> dict[str, str]:

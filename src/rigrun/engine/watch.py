@@ -1,8 +1,9 @@
 """Everything that can stop a step: a cancel, a time limit, a call of sudo, a stray process."""
 
+import contextlib
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from rigrun.engine.sudo_guard import SudoGuard
 from rigrun.gpus.strays import LOOK_EVERY
@@ -45,6 +46,19 @@ class JobWatch:
 
     def end_job(self) -> None:
         self._job_deadline = math.inf
+
+    @contextlib.contextmanager
+    def without_limits(self) -> Iterator[None]:
+        """The time spent in here counts against neither the job nor its clean-up."""
+        now = time.monotonic()
+        job_left, cleanup_left = self._job_deadline - now, self._cleanup_deadline - now
+        self._job_deadline = self._cleanup_deadline = math.inf
+        try:
+            yield
+        finally:
+            now = time.monotonic()
+            self._job_deadline = math.inf if self.cancelled else now + job_left
+            self._cleanup_deadline = min(self._cleanup_deadline, now + cleanup_left)
 
     def descriptors(self) -> Sequence[int]:
         return [each.fileno() for each in (self._cancel, self._sudo) if each]

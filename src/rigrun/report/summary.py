@@ -61,7 +61,8 @@ def _some_names(legs: list[JobRecord]) -> str:
 def _failure(run: RunRecord, legs: list[JobRecord], paint: Paint) -> Iterator[str]:
     job = legs[0]
     steps = _failed_steps(job)
-    if not steps or not job.reason.startswith("step "):
+    is_repeated = job.reason.startswith("step ") or any(job.reason == s.reason for s in steps)
+    if not (steps and is_repeated):
         yield paint(f"{job.name}: {job.reason}", state_colour(job.state, job.allowed))
     for step in steps:
         heading = f"{job.name}: step {step.number}, {step.name} ({step.place}): {step.reason}"

@@ -68,7 +68,7 @@ class Cache:
         path = self._folder / f"{self._prefix(ref)}{_digest(key.lower())}"
         if path.exists():
             return None
-        found = select(self._paths.patterns, self._folder.parent, self._check)
+        found = select(self._paths.patterns, self._folder.parents[1], self._check)
         if not found:
             raise RigrunError("nothing is at its paths", "Relative paths start at the workspace.")
         self._folder.mkdir(parents=True, exist_ok=True)

@@ -36,13 +36,18 @@ class Found(Struct, frozen=True):
     status: os.stat_result
 
 
-def select(patterns: Sequence[Pattern], skip: Path, check: Callable[[], None]) -> list[Found]:
-    """Each folder comes before what it holds. The last line that matches a path decides."""
+def select(patterns: Sequence[Pattern], home: Path, check: Callable[[], None]) -> list[Found]:
+    """Each folder comes before what it holds. The last line that matches a path decides.
+
+    A path such as ~/.local does not take in rigrun's home, with its records and running jobs.
+    """
+    home = Path(os.path.realpath(home))
     found: dict[str, Found] = {}
     for at, pattern in enumerate(patterns):
         if not pattern.excludes:
             exclusions = [later for later in patterns[at:] if later.excludes]
-            for each in _walk(pattern, exclusions, os.path.realpath(skip), check):
+            skip = home / "cache" if home in pattern.real.parents else home
+            for each in _walk(pattern, exclusions, str(skip), check):
                 found.setdefault(each.path, each)
     return list(found.values())
 

@@ -11,3 +11,9 @@ def test_a_job_loads_only_what_its_steps_need(project, step, loaded):
     assert ("action_calls.calls" in done.err) == loaded
     for module in ("action_calls.library", "action_reader", "workspace.remotes"):
         assert module not in done.err
+
+
+def test_an_action_whose_steps_were_all_skipped_is_no_evidence(actions):
+    actions.local("a", actions.composite("- {shell: bash, run: date, if: runner.os == 'Windows'}"))
+    done = actions.project.steps("- uses: $/a")
+    assert (done.code, done.record["reason"]) == (1, "nothing ran")

@@ -23,6 +23,7 @@ class Composite:
 
     def run(self, plan: ActionPlan, works: Sequence[Work]) -> None:
         caller, job = self.caller, self.caller.job
+        caller.was_idle = True
         for position, (step, work) in enumerate(zip(plan.steps, works, strict=True), 1):
             if time.monotonic() >= caller.deadline:
                 caller.reason = caller.reason or _overrun(caller)
@@ -37,6 +38,7 @@ class Composite:
     def _take_step(self, inner: "_InnerStep", work: Work) -> None:
         caller, step = self.caller, inner.step
         outcome = inner.perform(work)
+        caller.was_idle &= outcome.outcome == "skipped" or inner.was_idle
         if step.id:
             self.enclosure.steps = self.enclosure.steps | {step.id: outcome}
         if outcome.conclusion in ("failure", "cancelled") and not self._failed:
