@@ -23,7 +23,7 @@ NO_BASH = "localhost/no-bash:1"
 NOT_ROOT = "localhost/not-root:1"
 _SHELL = ("sh", "tail", "cat", "sleep")
 _TOOLS = ("bash", "env", "ls", "mkdir", "chmod", "chown", "stat", "id", "touch", "df", "rm")
-_TOOLS += ("git", "getent", "setsid", "uname", "dirname", "realpath", "basename")
+_TOOLS += ("git", "getent", "setsid", "uname", "dirname", "realpath", "basename", "ln")
 
 
 def image_archive(programs):

@@ -1,6 +1,7 @@
 import json
 import resource
 
+from tests.flows import call, job, local, reusable, workflow
 from tests.harness import WORKFLOW
 
 WARNED = "on: push\njobs:\n  test:\n    runs-on: gpu\n    steps:\n    - run: touch $OUT/ran\n"
@@ -67,3 +68,21 @@ def test_files_beyond_the_limits_are_refused_in_bounded_memory(project):
     assert done.code == 2, done
     found = {each["file"]: each["message"] for each in done.json()["findings"]}
     assert {file: words for file, words in expected.items() if words in found[file]} == expected
+
+
+def test_a_deadlock_and_unreadable_container_options_are_errors(project):
+    same, varying = "${{ github.workflow }}-${{ github.ref }}", "${{ inputs.name }}"
+    project.write(local("lib"), reusable({"a": job()}, concurrency={"group": same}))
+    project.write(local("fine"), reusable({"a": job()}, concurrency=varying))
+    jobs = {
+        "a": job(concurrency=same, container={"image": "x", "options": "--cpus 1 2"}),
+        "b": call("lib"),
+        "c": call("fine", concurrency=varying),
+    }
+    project.write(WORKFLOW, workflow(jobs, concurrency=same))
+    findings = project.rigrun("check", WORKFLOW, "--json").json()["findings"]
+    assert [(each["level"], each["file"][-6:], each["message"][:10]) for each in findings] == [
+        ("error", "ci.yml", "A deadlock"),
+        ("error", "ci.yml", "'2' in a c"),
+        ("error", "ib.yml", "A deadlock"),
+    ]

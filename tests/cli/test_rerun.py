@@ -86,6 +86,34 @@ def test_a_job_whose_artifact_is_gone_runs_again(project):
     assert reused(rerun(project, "--failed").passed()) == set()
 
 
+def test_a_reused_job_in_which_nothing_ran_is_no_evidence(project):
+    assert project.run(workflow({"a": job({"run": "true", "if": "false"})})).code == 1
+    again = rerun(project, "--failed")
+    assert (again.code, again.record["reason"]) == (1, "nothing ran")
+
+
+def test_a_failed_legs_files_stay_out_of_an_artifact_that_legs_merge(project):
+    merge = {"uses": "actions/upload-artifact@v3", "with": {"name": "all", "path": "*.log"}}
+    legs = {"fail-fast": False, "max-parallel": 1, "matrix": {"n": [1, 2, 3]}}
+    write = "echo > ${{ matrix.n }}-$GITHUB_RUN_ATTEMPT.log"
+    jobs = {
+        "test": job(write, merge, f"[ ${{{{ matrix.n }}}} != 2 ] || {FIXED}", strategy=legs),
+        "end": job({"uses": "actions/download-artifact@v3"}, "echo all/*", needs="test"),
+    }
+    project.run(workflow(jobs))
+    rerun(project, "--failed")
+    (project.out / "fixed").touch()
+    done = rerun(project, "--failed").passed()
+    assert done.log("end", 2) == "all/1-1.log all/2-3.log all/3-1.log\n"
+
+
+def test_a_callers_logs_are_those_of_its_jobs(project):
+    project.write(local("lib"), reusable({"work": job("echo inner")}))
+    project.run(workflow({"c": call("lib"), "other": job("echo outer")})).passed()
+    log = project.rigrun("logs", "last", "c").out
+    assert ("] inner\n" in log, "outer" in log) == (True, False)
+
+
 def test_a_live_run_is_refused_and_an_interrupted_one_goes_on(project):
     jobs = {"a": job(), "b": job(f"echo up; {until('fixed')}", needs="a")}
     run = project.start_run(workflow(jobs))

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.flows import job, workflow
 from tests.harness import RIGRUN
 from tests.repositories import fingerprint
 from tests.terminal import Terminal
@@ -50,6 +51,17 @@ def test_bad_files_stop_no_others_but_are_no_pass(project):
         assert cause in done.err
     assert "\nrefused  .github/workflows/a-typo.yml\n" in done.out
     assert done.out.endswith("Overall: failed (1 of 4 files passed)\n")
+
+
+def test_a_workflow_with_no_job_for_this_machine_is_set_aside(project):
+    add(project, "good", "push")
+    deploy = {"a": job(environment="pypi"), "b": job(needs="a"), "c": job(runs_on="macos-14")}
+    project.write(".github/workflows/publish.yml", workflow(deploy))
+    done = project.rigrun("run")
+    assert (done.code, ran(project)) == (0, ["good"])
+    assert "none of its jobs runs here (a: it deploys to the environment 'pypi'" in done.out
+    assert project.rigrun("run", "--strict").code == 1
+    assert project.rigrun("run", "--job=a").code == 0
 
 
 def test_nothing_to_run_is_no_pass(project):

@@ -91,3 +91,9 @@ def test_options_end_at_the_image():
     options, rest = split(shlex.split("-dit -p80:80 --rm=false -e '' --name -x image --gpus all"))
     assert join(options) == ["-d", "-i", "-t", "-p", "80:80", "--rm=false", "-e", "", "--name=-x"]
     assert rest == ["image", "--gpus", "all"]
+
+
+@pytest.mark.parametrize("value", ["many", "'a\nb'"])
+def test_an_unreadable_request_is_refused(value):
+    with pytest.raises(Refusal, match="is not `all`"):
+        narrowed(f"--gpus {value}")

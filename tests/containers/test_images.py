@@ -2,7 +2,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.engines import image_archive
+from tests.engines import IMAGE, image_archive
+from tests.flows import job, until, workflow
 
 PRIVATE = "127.0.0.1:5000/team/private:1"
 
@@ -39,3 +40,17 @@ def test_offline_pulls_nothing_and_takes_no_gpu(project, docker):
     done = project.steps("- run: 'true'", "--offline", job=f"container: {PRIVATE}", runs_on="gpu")
     assert f"docker pull {PRIVATE}" in done.job()["reason"]
     assert not done.job()["gpus"]
+
+
+def test_a_slow_pull_holds_up_no_other_gpu_job(project, docker):
+    pull = f'{until("other")}; exec {docker.program} tag {IMAGE} "$2"'
+    script = f'#!/bin/sh\n[ "$1" = pull ] && {{ {pull}; }}\nexec {docker.program} "$@"\n'
+    wrapper = project.write(project.base / "bin/docker", script)
+    wrapper.chmod(0o755)
+    jobs = {
+        "slow": job(runs_on="gpu", container="localhost/slow:1", timeout_minutes=1),
+        "other": job('echo > "$OUT/other"', runs_on="gpu"),
+    }
+    done = project.run(workflow(jobs), env={"PATH": f"{wrapper.parent}:{project.env['PATH']}"})
+    docker("rmi", "localhost/slow:1", check=False)
+    assert done.states == {"slow": "success", "other": "success"}

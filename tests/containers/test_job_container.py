@@ -238,3 +238,11 @@ def test_a_rigrun_inside_divides_the_lease(project, docker):
         - run: python -m rigrun gpu run -n 2 -- sh -c 'echo "mask $CUDA_VISIBLE_DEVICES"'
     """
     assert "mask 0,1\n" in project.steps(steps, job=job, runs_on="gpu-2").passed().log(step=2)
+
+
+def test_git_trusts_the_checkout_whatever_the_steps_home(project, docker):
+    steps = """
+        - uses: actions/checkout@v4
+        - {run: chown -R 55 . && git status --short, env: {HOME: /tmp}}
+    """
+    project.steps(steps, job=IN_IMAGE).passed()

@@ -14,7 +14,7 @@ def test_an_interactive_shell_gets_the_steps_place_and_variables(project, engine
     env = {"HOME": "/elsewhere", "SECRET": "hunter2", "LINES_OF": "a\nb"}
     with Keeper(grace=1) as keeper:
         client = find_engine(engine.name, project.env)
-        sandbox = ContainerSandbox(HostSandbox(keeper), client, container, layout, 1)
+        sandbox = ContainerSandbox(HostSandbox(keeper), None, client, container, layout, 1)
         argv = sandbox.interactive(["bash"], "/tmp", env)
         typed = b'echo "$PWD $HOME $SECRET $LINES_OF"'
         done = subprocess.run(

@@ -1,10 +1,12 @@
 """A step's own `docker run`."""
 
 import shutil
+import signal
 
 import pytest
 
 from tests.engines import IMAGE
+from tests.repositories import fingerprint
 
 
 def test_it_gets_the_lease_and_ends_with_the_job(project, engine):
@@ -60,3 +62,42 @@ def test_no_docker_appears_where_there_is_none(project):
     for name in ("git", "bash"):
         (tools / name).symlink_to(shutil.which(name))
     project.steps("- run: '! command -v docker podman'", env={"PATH": tools}).passed()
+
+
+def test_git_works_on_a_checkout_that_it_mounts(project, engine):
+    project.write("committed", "one\n")
+    project.commit()
+    project.write("uncommitted", "two\n")
+    before = fingerprint(project.root / ".git")
+    steps = f"""
+        - {{uses: actions/checkout@v4, with: {{path: source}}}}
+        - run: |
+            {engine.name} run --rm -v "$PWD:/w" -w /w/source {IMAGE} git show :committed HEAD:uncommitted
+            git -C source fsck
+    """
+    assert project.steps(steps).passed().log(step=2) == "one\ntwo\n"
+    assert fingerprint(project.root / ".git") == before
+
+
+def test_a_stop_kills_the_steps_container_and_spares_earlier_ones(project, docker):
+    project.write("rigrun.toml", "stop-grace = 0.2")
+    steps = f"""
+        - run: |
+            docker run -d --name detached {IMAGE} sleep 600
+            docker run --name attached {IMAGE} sleep 600 &
+            until docker exec attached env; do sleep 0.05; done
+        - run: docker run --name late {IMAGE} sh -c 'echo up; exec sleep 600'
+        - {{run: "docker ps --format '{{{{.Names}}}}' | sort; docker logs late", if: always()}}
+    """
+    run = project.start_steps(steps)
+    run.wait_to_print("[main] up\n")
+    run.signal(signal.SIGINT)
+    assert run.wait().log(step=3) == "attached\ndetached\nup\n"
+
+
+def test_a_steps_own_variables_stay_out_of_the_note_of_its_engine(project, docker):
+    steps = f"""
+        - env: {{CONTAINER_PASSWORD: hunter2}}
+          run: docker create {IMAGE} env; cd "$RUNNER_TEMP"/..; grep -ac -e hunter2 engines/* || true
+    """
+    assert project.steps(steps).passed().log().endswith("\n0\n")

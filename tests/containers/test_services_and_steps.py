@@ -103,3 +103,13 @@ def test_no_containers_names_what_it_leaves_out(project):
     done = project.steps(f"- uses: docker://{IMAGE}", "--no-containers", job="services: {db: x}")
     assert "--no-containers forbids" in done.job()["reason"]
     assert "without its services" in done.text
+
+
+def test_a_container_step_gets_only_what_its_mask_leaves(project, docker):
+    step = f"""
+        - uses: docker://{IMAGE}
+          with:
+            args: sh -c "echo :$CUDA_VISIBLE_DEVICES"
+          env: {{CUDA_VISIBLE_DEVICES: "MASK"}}"""
+    steps = "".join(step.replace("MASK", mask) for mask in ("1", "1,0", ""))
+    assert project.steps(steps, runs_on="gpu-2").passed().log() == ":0\n:1,0\n:\n"

@@ -300,3 +300,10 @@ def test_a_remote_workflows_own_action_comes_from_its_repository(project, server
     project.git("commit", "-qm", "Second", cwd=server)
     done = project.run(workflow({"r": call(f"{REMOTE}@main")}))
     assert "their action" in done.log("r.nested.work")
+
+
+def test_a_nul_in_a_name_or_an_input_is_bad_input(project):
+    done = project.run(workflow({"a": call("./a\0/b.yml")}))
+    assert (done.code, "cannot be the name of a file" in done.err) == (2, True)
+    step = {"uses": "actions/upload-artifact@v4", "with": {"path": "a\0"}}
+    assert "holds a NUL" in project.run(workflow({"a": job(step)})).job()["reason"]

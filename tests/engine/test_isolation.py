@@ -132,11 +132,13 @@ def test_a_run_inside_a_job_ends_with_the_outer_step(project):
     assert not is_alive(pid)
 
 
-def test_a_container_job_can_run_on_the_host_and_says_what_it_lacks(project):
-    container = "container: {image: cuda, env: {A: inside}, volumes: ['/data:/data']}"
+@pytest.mark.parametrize("form", ["{}", "|-\n  ${{{{ fromJSON('{}') }}}}"])
+def test_a_container_job_can_run_on_the_host_and_says_what_it_lacks(project, form):
+    details = '{"image": "cuda", "env": {"A": "inside"}, "volumes": ["/data:/data"], "options": "-v /a:/b"}'
+    container = f"container: {form.format(details)}"
     done = project.steps("- run: echo $A", "--no-containers", job=container).passed()
     assert done.log() == "inside\n"
-    assert "lacks the volumes /data:/data" in done.err
+    assert "lacks the volumes /data:/data, /a:/b" in done.err
 
 
 def test_an_ordinary_user_can_run_a_workflow_on_the_systems_own_python(team):

@@ -45,7 +45,9 @@ def command(run: str, job: str | None, follow: bool, as_json: bool, config: Path
     def names(each: JobRecord) -> tuple[str, ...]:
         # A test job is named after its file, which details may follow.
         file = re.findall(r"^.*?\.py\b|^\S+", each.name) if of_tests else ()
-        return (each.key, each.job, each.name, *file)
+        ids = () if of_tests else each.job.split("/")
+        callers = ("/".join(ids[:count]) for count in range(1, len(ids)))
+        return (each.key, each.job, each.name, *file, *callers)
 
     if job:
         record = load_record(folder)

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from rigrun.cli.run_preparing import Project, Ready
 from rigrun.cli.workflow_files import named_in, outermost
+from rigrun.engine.preview import why_idle
 from rigrun.model.errors import InputError, Problem, suggest
 from rigrun.model.plan import Plan
 from rigrun.workflow.loading import load_plan
@@ -81,6 +82,8 @@ def _judge(project: Project, plan: Plan) -> Choice:
         if reason:
             return Choice(plan.file, "not-triggered", reason)
         run, executor = ready = project.prepare(plan, event, jobs)
+        if not request.strict and (reason := why_idle(run.setup.previews)):
+            return Choice(plan.file, "not-triggered", reason)
         if not project.wishes.dry_run:
             run.check(executor)
     except InputError as error:

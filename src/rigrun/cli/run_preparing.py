@@ -21,6 +21,7 @@ from rigrun.model.work import Executor, JobResult, JobSpec
 from rigrun.store.runs import prepare_home
 from rigrun.workflow.loading import dialect_named
 from rigrun.workflow.triggers import Event, every_dialect
+from rigrun.workspace import urls
 from rigrun.workspace.history import History
 from rigrun.workspace.snapshot import take_snapshot
 
@@ -93,9 +94,8 @@ class Project:
         home, run = self._settings.home_path, self._settings.run
         prepare_home(home, 0 if self.wishes.dry_run else run.min_free_disk)
         source = _snapshot(self.root, home, run.include_ignored)
-        return History(
-            home, structs.replace(source, server_url=run.server_url or source.server_url)
-        )
+        server = urls.shareable(run.server_url, home) or source.server_url
+        return History(home, structs.replace(source, server_url=server))
 
 
 def _snapshot(root: Path, home: Path, include_ignored: Sequence[str]) -> Source:

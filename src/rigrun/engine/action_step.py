@@ -19,6 +19,8 @@ def built_in_inputs(run: StepRun, call: ActionCall, action: Action) -> dict[str,
     inputs = {name.lower(): value.strip() for name, value in given.items() if value.strip()}
     if refused := unsupported_inputs(call.name, action.unsupported, inputs):
         raise RigrunError("; ".join(refused))
+    for name in (name for name, value in inputs.items() if "\0" in value):
+        raise RigrunError(f"input '{name}' holds a NUL character", "Remove it.")
     known = action.inputs | action.unsupported.keys()
     for name in inputs.keys() - known:
         # Only a warning on GitHub too.
@@ -44,15 +46,18 @@ class _Context:
         self.env = step.environment(step.scope())
         self.run = job.spec.scope.run
         self.workspace = job.sandbox.outside(job.runner.workspace)
+        self.mount_points = job.sandbox.mount_points
         self.private = job.folder.private
         self.home = job.folder.home
         self.settings = job.settings
 
-    def host_path(self, path: str) -> Path:
+    def whole_path(self, path: str) -> str:
         if path == "~" or path.startswith("~/"):
             path = self.env.get("HOME", str(Path.home())) + path[1:]
-        whole = os.path.join(self.step_path(self.workspace), path)
-        return self._job.sandbox.outside(os.path.normpath(whole))
+        return os.path.normpath(os.path.join(self.step_path(self.workspace), path))
+
+    def host_path(self, path: str, *, follow: bool = True, writing: bool = False) -> Path:
+        return self._job.sandbox.outside(self.whole_path(path), follow=follow, writing=writing)
 
     def step_path(self, path: Path) -> str:
         return self._job.sandbox.inside(path)

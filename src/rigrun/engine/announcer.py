@@ -50,7 +50,11 @@ class Announcer:
             self._emit(events.Annotation("notice", message, key))
 
     def ended(self, leg: Placed, result: JobResult, *, allowed: bool = False) -> None:
-        self._emit(events.JobEnded(leg.key, result.state, result.reason, allowed, result.outputs))
+        self._emit(
+            events.JobEnded(
+                leg.key, result.state, result.reason, allowed, result.outputs, result.steps_run
+            )
+        )
         if result.steps_run:
             ids = leg.path.split("/")
             self._ran.update("/".join(ids[: count + 1]) for count in range(len(ids)))

@@ -17,6 +17,7 @@ from rigrun.process.commands import capture
 from rigrun.workflow import calls
 from rigrun.workflow.document import MAX_BYTES
 from rigrun.workflow.loading import load_text, read_text
+from rigrun.workspace import urls
 from rigrun.workspace.git import Git, fields
 from rigrun.workspace.sources import open_store
 
@@ -140,7 +141,7 @@ class CalledWorkflows:
         secrets = {name.upper(): value for name, value in self._run.secrets.items()}
         remote = remotes.fetch_repository(
             self._settings.home_path,
-            self._run.source.server_url,
+            urls.with_login(self._run.source.server_url, self._settings.run.server_url),
             address.repository,
             self.commits.get(version, address.ref),
             run=capture,
@@ -179,6 +180,8 @@ def _address(call: WorkflowCall, caller: _Address) -> _Address:
     else:
         parts = name.split("/")
         address = _Address("/".join(parts[2:]), "/".join(parts[:2]), call.version)
+    if "\0" in str(address):
+        raise InputError("This cannot be the name of a file.", "Correct `uses`.", call.place)
     parts = address.path.split("/")
     has_ref = bool(address.ref) == bool(address.repository)
     if not (has_ref and parts[0] and ".." not in parts and parts[-1].endswith((".yml", ".yaml"))):

@@ -64,7 +64,7 @@ class Controller:
         self._count = JobCount()
         self._moved = False  # Whether anything has happened that may let more happen.
         self._forced = False
-        self._workers = Workers(executor, emit, partial(self._move, "running"), self._end)
+        self._workers = Workers(executor, emit, self._move, self._end)
 
     def run(self, cancel: Cancel, listeners: dict[int, Callable[[], None]]) -> events.RunEnded:
         """`listeners` are called, on this thread, when their descriptors are readable."""

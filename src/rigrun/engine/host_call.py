@@ -1,29 +1,11 @@
 """Runs a program on the host for rigrun's own purposes, inside a job's process tree."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rigrun.engine.running_job import RunningJob
 from rigrun.model.errors import RigrunError
-from rigrun.process.streams import Reader
-
-
-class Captured:
-    """A stream that is kept, not logged."""
-
-    def __init__(self) -> None:
-        self._chunks: list[bytes] = []
-
-    @property
-    def text(self) -> str:
-        return os.fsdecode(b"".join(self._chunks))
-
-    def feed(self, chunk: bytes) -> None:
-        self._chunks.append(chunk)
-
-    def foresee(self, data: bytes) -> None:
-        """It holds no commands."""
+from rigrun.process.streams import Captured, Reader
 
 
 def stop_if_asked(job: RunningJob) -> None:

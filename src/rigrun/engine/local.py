@@ -26,6 +26,8 @@ from rigrun.workflow.loading import dialect_named
 from rigrun.workspace.python_layer import imported_from_checkout, make_layer
 from rigrun.workspace.sources import work_tree_of
 
+_HEED_CANCEL = 0.1
+
 
 class LocalExecutor:
     def __init__(self, settings: Settings, environ: Mapping[str, str]) -> None:
@@ -33,6 +35,7 @@ class LocalExecutor:
         self._environ = dict(environ)
         self._lock = threading.Lock()
         self._pool: Pool | None = None
+        self._places: dict[tuple[int, Need], threading.Lock] = {}
         self._swept = False
 
     @property
@@ -112,14 +115,23 @@ class LocalExecutor:
 
     def _lease(self, spec: JobSpec, keeper: Keeper, cancel: Cancel, emit: Emit) -> Lease:
         run = spec.scope.run
-        lease = acquire(
-            self.pool,
-            spec.need,
-            keeper.tree,
-            Masker(run.secrets.values()).text(f"{spec.name}, run {run.id}"),
-            cancel=cancel,
-            on_wait=lambda reason: emit(events.JobWaiting(spec.key, reason, for_gpus=True)),
-        )
+        # A run has one place in the pool's queue for each need, also when pulls end together.
+        with self._lock:
+            place = self._places.setdefault((run.id, spec.need), threading.Lock())
+        while not place.acquire(timeout=_HEED_CANCEL):
+            if cancel.reason:
+                raise WaitCancelled
+        try:
+            lease = acquire(
+                self.pool,
+                spec.need,
+                keeper.tree,
+                Masker(run.secrets.values()).text(f"{spec.name}, run {run.id}"),
+                cancel=cancel,
+                on_wait=lambda reason: emit(events.JobWaiting(spec.key, reason, for_gpus=True)),
+            )
+        finally:
+            place.release()
         lease.hand_to(keeper)
         return lease
 

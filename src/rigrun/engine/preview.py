@@ -166,7 +166,7 @@ def certain_errors(previews: Sequence[JobPreview]) -> list[Problem]:
 
 
 def find_unsupported(
-    flow: Flow, previews: Sequence[JobPreview], settings: Settings, *, containers: bool
+    flow: Flow, previews: Sequence[JobPreview], settings: Settings
 ) -> Iterator[Problem]:
     """What keeps a run from starting, though its files are valid."""
     for plan in flow.plans():
@@ -179,7 +179,7 @@ def find_unsupported(
             continue
         yield from each.job.unsupported
         if not each.barrier:
-            yield from container_problems(each.job, containers=containers)
+            yield from container_problems(each.job)
             yield from action_problems(each.job, settings)
 
 
@@ -189,6 +189,17 @@ def is_doomed(preview: JobPreview, refusal: Callable[[Placed], str]) -> bool:
         return False
     legs = [leg for leg in preview.legs if not leg.why_not_run]
     return bool(preview.needs and legs) and all(map(refusal, legs))
+
+
+def why_idle(previews: Sequence[JobPreview]) -> str:
+    """Why it is certain that no job will run on this machine, or "" if one may."""
+    jobs = [each for each in previews if not (each.barrier or isinstance(each.called, Flow))]
+    if any(each.open_question or each.error for each in jobs):
+        return ""
+    legs = [leg for each in jobs for leg in each.legs]
+    if not legs or not all(leg.why_not_run for leg in legs):
+        return ""
+    return f"none of its jobs runs here ({legs[0].path}: {legs[0].why_not_run})"
 
 
 def forewarning(preview: JobPreview, refusal: Callable[[Placed], str]) -> str:

@@ -55,7 +55,7 @@ class _Passes:
         self._home = home
         self._id = folder.id
         self._passed: dict[str, events.JobEnded] = {}
-        self._uploads: dict[str, dict[int, Artifact]] = {}
+        self._uploads: dict[str, list[Artifact]] = {}
         failed, verdict = False, ""
         for event in EventReader(folder).read():
             match event:
@@ -64,7 +64,7 @@ class _Passes:
                 case events.JobEnded(result="failure" | "cancelled"):
                     failed = True
                 case events.ArtifactStored():
-                    self._uploads.setdefault(event.key, {})[event.artifact.id] = event.artifact
+                    self._uploads.setdefault(event.key, []).append(event.artifact)
                 case events.RunEnded():
                     verdict = event.result
         self.something_failed = failed or verdict != "success"
@@ -74,14 +74,11 @@ class _Passes:
         if (ended := self._passed.get(key)) is None:
             return None
         old, new = Artifacts(self._home, self._id), Artifacts(self._home, run.id)
+        uploads = self._uploads.get(key, [])
         try:
-            # Legs may have merged their files into one artifact, of which the index has the whole.
-            index = old.index()
-            last = {each.id: each for each in index.artifacts} if index else {}
-            uploads = [last.get(id, each) for id, each in self._uploads.get(key, {}).items()]
             if not all(map(old.is_whole, uploads)):
                 return None
-            earlier_ids = {id for each in self._uploads.values() for id in each}
+            earlier_ids = {each.id for listed in self._uploads.values() for each in listed}
             for each in uploads:
                 emit(
                     events.ArtifactStored(key, new.adopt(run.source.repository, each, earlier_ids))
@@ -90,4 +87,4 @@ class _Passes:
             return None
         # If it was reused then too, its logs are with the run that it names.
         reason = ended.reason if ended.reason.startswith(_REUSED) else f"{_REUSED} {self._id}"
-        return JobResult("success", reason, ended.outputs, steps_run=1)
+        return JobResult("success", reason, ended.outputs, ended.steps_run)

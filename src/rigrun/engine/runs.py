@@ -118,7 +118,7 @@ class Run:
             shell_on_failure=request.shell_on_failure,
             reuse=earlier.reuse if earlier else None,
         )
-        unsupported = find_unsupported(flow, previews, settings, containers=request.containers)
+        unsupported = find_unsupported(flow, previews, settings)
         self.unsupported = with_lines_from(self._texts, dict.fromkeys(unsupported))
         self.masker = Masker(facts.secrets.values())
 

@@ -13,8 +13,9 @@ from rigrun.model.scope import JobOutcome, Result, Status
 from rigrun.model.work import Need
 
 # A "gated" leg waits for a concurrency group or calls a workflow. It counts towards max-parallel,
-# but takes nothing of the machine. A "cleared" one has got its group.
-Phase: TypeAlias = Literal["queued", "gated", "cleared", "leasing", "running"]
+# but takes nothing of the machine. A "cleared" one has got its group. A "preparing" one needs GPUs,
+# but has something slow to do first, such as a pull.
+Phase: TypeAlias = Literal["queued", "gated", "cleared", "preparing", "leasing", "running"]
 
 
 class Slot(Struct, frozen=True):
@@ -71,6 +72,8 @@ def admit(slots: Sequence[Slot], most_without_lease: int) -> dict[str, str]:
     without_lease = sum(slot.phase == "running" and not slot.need.count for slot in slots)
     # One place in the pool's queue for each need, so that a large matrix locks nobody out.
     leasing = {slot.need for slot in slots if slot.phase == "leasing"}
+    # Only its own job's legs wait for it: they would all pull the same.
+    preparing = {slot.job for slot in slots if slot.phase == "preparing"}
     reasons = {}
     for slot in slots:
         queued = slot.phase == "queued"
@@ -81,7 +84,7 @@ def admit(slots: Sequence[Slot], most_without_lease: int) -> dict[str, str]:
         elif queued and slot.gated:
             reasons[slot.key] = ""
             per_job[slot.job] += 1
-        elif slot.need in leasing:
+        elif slot.need in leasing or (slot.need.count and slot.job in preparing):
             reasons[slot.key] = "waiting for GPUs, behind other jobs of this run"
         elif not slot.need.count and without_lease >= most_without_lease:
             reasons[slot.key] = f"waiting for its turn (--jobs is {most_without_lease})"

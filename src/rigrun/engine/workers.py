@@ -4,7 +4,9 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
+from rigrun.engine.schedule import Phase
 from rigrun.model import events
 from rigrun.model.errors import RigrunError
 from rigrun.model.events import Emit, Event, Output
@@ -12,13 +14,13 @@ from rigrun.model.work import Cancel, Executor, JobResult, JobSpec
 
 
 class Workers:
-    """`started` and `ended` are called by `do_posted`, which is due when `bell` is readable."""
+    """`moved` and `ended` are called by `do_posted`, which is due when `bell` is readable."""
 
     def __init__(
         self,
         executor: Executor[JobSpec, JobResult],
         emit: Emit,
-        started: Callable[[str], None],
+        moved: Callable[[Phase, str], None],
         ended: Callable[[str, JobResult], None],
     ) -> None:
         self.bell = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
@@ -26,7 +28,7 @@ class Workers:
         self.cancels: dict[str, Cancel] = {}  # Of the legs that have a thread.
         self._executor = executor
         self._emit = emit
-        self._started = started
+        self._moved = moved
         self._ended = ended
         self._posted: deque[Callable[[], None]] = deque()
         self._threads: list[threading.Thread] = []
@@ -50,10 +52,20 @@ class Workers:
         os.close(self.bell)
 
     def _execute(self, spec: JobSpec, cancel: Cancel) -> None:
+        phase: Phase = "leasing"
+
         def emit(event: Event | Output) -> None:
+            nonlocal phase
             self._emit(event)
-            if isinstance(event, events.JobStarted) and spec.need.count:
-                self._post(lambda: self._started(spec.key))
+            if not spec.need.count or phase == "running":
+                return
+            if isinstance(event, events.JobStarted):
+                phase = "running"
+            elif isinstance(event, events.JobWaiting):
+                phase = "leasing" if event.for_gpus else "preparing"
+            else:
+                return
+            self._post(partial(self._moved, phase, spec.key))
 
         try:
             result = self._executor.execute(spec, cancel, emit)

@@ -30,6 +30,10 @@ class Refusal(Exception):
     """The options ask for GPUs that the lease does not have."""
 
 
+def _unreadable(gpus: str) -> Refusal:
+    return Refusal(f"--gpus {gpus} is not `all`, a count, or `device=` and a list")
+
+
 def split(words: Sequence[str]) -> tuple[list[Option], list[str]]:
     """The leading options with their values, and the words that follow them."""
     options: list[Option] = []
@@ -124,7 +128,10 @@ class Share:
 
         wanted: list[str] = []
         count, extras = "all", []
-        fields = next(csv.reader([value]), [])
+        try:
+            fields = next(csv.reader([value]), [])
+        except csv.Error:
+            raise _unreadable(value) from None
         listed = len([field for field in fields if "=" not in field]) > 1
         for field in fields:
             key, given, text = field.partition("=")
@@ -136,7 +143,7 @@ class Share:
                 extras.append(f'"{field}"' if "," in field else field)
         if not wanted and count not in ("all", "-1"):
             if not count.isdecimal():
-                raise Refusal(f"--gpus {value} is not `all`, a count, or `device=` and a list")
+                raise _unreadable(value)
             if int(count) > len(self.uuids):
                 raise self._too_few(f"--gpus {value}", int(count))
             return self.uuids[: int(count)], extras

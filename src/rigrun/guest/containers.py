@@ -18,9 +18,17 @@ if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
 PATIENCE = 60.0  # For one command. Removing a large container can take most of that.
-_CONNECTION_NAMES = ("HOME", "PATH", "SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS", "STORAGE_DRIVER")
-_CONNECTION_PREFIXES = ("CONTAINER_", "CONTAINERS_", "XDG_", "DOCKER_TLS")
-_DOCKER_NAMES = ("HOST", "CONTEXT", "CONFIG", "CERT_PATH", "API_VERSION")
+CLIENT = "rigrun.client"  # A label: the pid of the command that is attached to the container.
+# By name, since these go to disk, and a workflow's own CONTAINER_PASSWORD must not.
+_CONNECTION = (
+    *("HOME", "PATH", "SSH_AUTH_SOCK", "DBUS_SESSION_BUS_ADDRESS"),
+    *("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_RUNTIME_DIR", "STORAGE_DRIVER", "STORAGE_OPTS"),
+    *("DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_API_VERSION"),
+    *("DOCKER_CERT_PATH", "DOCKER_TLS", "DOCKER_TLS_VERIFY"),
+    *("CONTAINER_HOST", "CONTAINER_CONNECTION", "CONTAINER_SSHKEY"),
+    *("CONTAINERS_CONF", "CONTAINERS_CONF_OVERRIDE", "CONTAINERS_HELPER_BINARY_DIR"),
+    *("CONTAINERS_STORAGE_CONF", "CONTAINERS_REGISTRIES_CONF"),
+)
 
 
 def label(marker: int) -> str:
@@ -30,12 +38,7 @@ def label(marker: int) -> str:
 
 def connection(environ: Mapping[str, str]) -> dict[str, str]:
     """The variables that decide which engine a command reaches."""
-    names = (*_CONNECTION_NAMES, *(f"DOCKER_{name}" for name in _DOCKER_NAMES))
-    return {
-        name: value
-        for name, value in environ.items()
-        if name in names or name.startswith(_CONNECTION_PREFIXES)
-    }
+    return {name: environ[name] for name in _CONNECTION if name in environ}
 
 
 def note_engine(trail: str, command: Sequence[str], environ: Mapping[str, str]) -> None:
@@ -63,7 +66,11 @@ def engines(trail: str) -> list[tuple[list[str], dict[str, str]]]:
 
 
 def call(
-    argv: Sequence[str], env: Mapping[str, str], patience: float = PATIENCE, stdin: bytes = b""
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    patience: float = PATIENCE,
+    stdin: bytes = b"",
+    own_session: bool = True,
 ) -> tuple[int, str]:
     """Run an engine's command. Returns its exit code, and its stdout or, if it failed, stderr."""
     # Files and not pipes, which a helper that Podman leaves running would keep open.
@@ -71,7 +78,7 @@ def call(
     try:
         os.pwrite(files[0], stdin, 0)
         actions = [(os.POSIX_SPAWN_DUP2, file, number) for number, file in enumerate(files)]
-        pid = os.posix_spawn(argv[0], list(argv), env, file_actions=actions, setsid=True)
+        pid = os.posix_spawn(argv[0], list(argv), env, file_actions=actions, setsid=own_session)
         deadline = time.monotonic() + patience
         while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
             if time.monotonic() > deadline:
@@ -86,6 +93,24 @@ def call(
     finally:
         for file in files:
             os.close(file)
+
+
+def kill_abandoned(trail: str, marker: int) -> None:
+    """Kill a tree's containers whose attached commands are gone. Later steps can still read them.
+
+    The command has passed its signals on, but a container's process 1 is apt to ignore them.
+    """
+    filters = ["--filter", f"label={label(marker)}", "--filter", f"label={CLIENT}"]
+    shape = '--format={{.State.Status}} {{index .Config.Labels "' + CLIENT + '"}}'
+    for engine, env in engines(trail):
+        code, listed = call([*engine, "ps", "--all", "--quiet", *filters], env)
+        for name in () if code else listed.split():
+            code, text = call([*engine, "container", "inspect", shape, name], env)
+            status, _, pid = text.partition(" ")
+            if not code and status != "exited" and pid.isdecimal() and not procfs.find(int(pid)):
+                # The engine may be about to start one that is only created.
+                verb = ["rm", "--force"] if status == "created" else ["kill"]
+                call([*engine, *verb, name], env)
 
 
 def clear(trail: str, marker: int, patience: float = PATIENCE) -> list[str]:

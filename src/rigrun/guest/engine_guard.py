@@ -7,6 +7,7 @@ import signal
 import sys
 
 from . import container_options, containers
+from .borrowers import stop_borrowing
 from .container_marks import marked
 from .container_options import Refusal, Share
 
@@ -15,13 +16,17 @@ if TYPE_CHECKING:
     from typing import Any
 
 _ENGINE_FAILED = 125  # As both engines exit when they cannot start a container.
+_TAKE_FILES = {"build", "buildx", "compose", "cp"}
 
 
-def main(guard: str, fallback: str, trail: str, marker: int, share: tuple[Any, ...]) -> None:
+def main(
+    guard: str, fallback: str, trail: str, borrowers: str, marker: int, share: tuple[Any, ...]
+) -> None:
     program = _behind(guard) or fallback
     words = sys.argv[1:]
     general, rest = container_options.split(words)
-    verb = rest[: 2 if rest[:1] == ["container"] else 1]
+    verb = rest[: 2 if rest[:1] in (["container"], ["image"], ["builder"]) else 1]
+    shows_files = not _TAKE_FILES.isdisjoint(verb)
     if verb[-1:] in (["run"], ["create"]):
         engine = container_options.join(general)
         options, command = container_options.split(rest[len(verb) :])
@@ -31,8 +36,13 @@ def main(guard: str, fallback: str, trail: str, marker: int, share: tuple[Any, .
             print(f"rigrun: {refusal}", file=sys.stderr)
             sys.exit(_ENGINE_FAILED)
         containers.note_engine(trail, [program, *engine], os.environ)
+        shows_files = container_options.has(options, "-v", "--volume", "--mount")
+        if verb[-1] == "run" and not container_options.has(options, "-d", "--detach"):
+            options.append(("--label", f"{containers.CLIENT}={os.getpid()}"))
         options = marked(options, marker, os.environ, podman=guard.endswith("/podman"))
         words = [*engine, *verb, *container_options.join(options), *command]
+    for trouble in stop_borrowing(borrowers) if shows_files else ():
+        print(f"rigrun: {trouble}", file=sys.stderr, flush=True)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them for itself.
         signal.signal(number, signal.SIG_DFL)
     os.execv(program, [program, *words])

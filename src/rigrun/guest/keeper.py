@@ -110,6 +110,10 @@ class Keeper:
         elif kind in ("stop", "clear"):
             running = self.names_of_members()
             survivors = self.stop(request[1])
+            if kind == "stop" and os.path.isdir(self.trail):
+                from . import containers
+
+                containers.kill_abandoned(self.trail, self.marker)
             if kind == "clear" and not survivors:
                 self.release()
                 while self.kept:

@@ -121,12 +121,13 @@ class Annotation(Stamped, frozen=True, tag="annotation"):
     line: int | None = None
 
 
-class Artifact(Struct, frozen=True):
+class Artifact(Struct, frozen=True, omit_defaults=True):
     id: int
     name: str
     digest: str  # The SHA-256 of its list of files.
     files: int
     size: int
+    part: str = ""  # After a merge: the digest of the list of the files that the last upload gave.
 
 
 class ArtifactStored(Stamped, frozen=True, tag="artifact-stored"):
@@ -140,6 +141,7 @@ class JobEnded(Stamped, frozen=True, tag="job-ended"):
     reason: str = ""
     allowed: bool = False
     outputs: dict[str, str] = {}
+    steps_run: int = 0
 
 
 class TestsPlanned(Stamped, frozen=True, tag="tests-planned"):

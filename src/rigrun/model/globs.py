@@ -68,12 +68,14 @@ def find_files(
     hidden: bool = True,
     follow_links: bool = True,
     check: Callable[[], None] = lambda: None,
+    locate: Callable[[str], str | Path] = str,
 ) -> list[Path]:
     """The files that match, by search root and then depth first in order of name.
 
     Relative patterns start at `base`. Broken links are left out. Without `hidden`, so is whatever
     has a name that starts with a dot, from the search root down; and without `follow_links`, so
     are links to folders, other than `base` itself. `check` stops a long search by raising.
+    If the paths are a container's, `locate` says where the host has each.
     """
 
     def is_left_out(path: str) -> bool:
@@ -88,7 +90,7 @@ def find_files(
         progress = [pattern.start() for pattern in parsed]
         for name in root.parts[1:-1]:
             progress = [p.advance(at, name, True) for p, at in zip(parsed, progress, strict=True)]
-        found += map(Path, _walk(str(root), parsed, progress, is_left_out, check))
+        found += map(Path, _walk(str(root), parsed, progress, is_left_out, check, locate))
     return found
 
 
@@ -117,30 +119,39 @@ def _walk(
     start: list[_Progress],
     is_left_out: Callable[[str], bool],
     check: Callable[[], None],
+    locate: Callable[[str], str | Path],
 ) -> Iterator[str]:
     pending: list[tuple[str, list[_Progress], tuple[str, ...]]] = [(root, start, ())]
     while pending:
         path, progress, ancestors = pending.pop()
         if is_left_out(path):
             continue
-        is_folder = os.path.isdir(path)
-        if name := os.path.basename(path):
-            progress = [
-                pattern.advance(at, name, is_folder)
-                for pattern, at in zip(patterns, progress, strict=True)
-            ]
-        if not _is_wanted(patterns, progress, is_folder):
+        name = os.path.basename(path)
+        as_file, progress = (
+            [p.advance(at, name, is_folder) for p, at in zip(patterns, progress, strict=True)]
+            if name
+            else progress
+            for is_folder in (False, True)
+        )
+        wanted = {
+            False: _is_wanted(patterns, as_file, False),
+            True: _is_wanted(patterns, progress, True),
+        }
+        if not any(wanted.values()):  # Asked first, since to locate a path may be to copy it.
+            continue
+        place = locate(path)
+        if not wanted[is_folder := os.path.isdir(place)]:
             continue
         if not is_folder:
-            if os.path.isfile(path):
+            if os.path.isfile(place):
                 yield path
             continue
         check()
-        real = os.path.realpath(path)
+        real = os.path.realpath(place)
         if real in ancestors:
             continue
         try:
-            names = sorted(os.listdir(path), key=os.fsencode, reverse=True)
+            names = sorted(os.listdir(place), key=os.fsencode, reverse=True)
         except FileNotFoundError:
             continue
         chain = (*ancestors, real)

@@ -61,8 +61,15 @@ class Sandbox(Protocol):
     def inside(self, path: Path) -> str:
         """What commands call a path of the host."""
 
-    def outside(self, path: str) -> Path:
-        """The reverse of `inside`."""
+    def outside(self, path: str, *, follow: bool = False, writing: bool = False) -> Path:
+        """The reverse of `inside`. With `follow`, links lead where they would for a command.
+
+        With `writing`, it refuses a volume that is mounted read-only.
+        """
+
+    @property
+    def mount_points(self) -> Sequence[Path]:
+        """Where volumes lie in the job's folders. To remove one on the host would unmount it."""
 
     def close(self, watch: Watch) -> Leftovers:
         """End all that is still running."""
@@ -128,8 +135,12 @@ class HostSandbox:
     def inside(self, path: Path) -> str:
         return str(path)
 
-    def outside(self, path: str) -> Path:
+    def outside(self, path: str, *, follow: bool = False, writing: bool = False) -> Path:
         return Path(path)
+
+    @property
+    def mount_points(self) -> Sequence[Path]:
+        return ()
 
     def close(self, watch: Watch) -> Leftovers:
         self._keeper.end()

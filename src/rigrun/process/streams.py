@@ -1,5 +1,6 @@
 """Reads a job's stdout and stderr apart, and keeps what it can of their order."""
 
+import os
 import select
 import time
 from collections.abc import Collection, Iterable
@@ -16,6 +17,23 @@ class Reader(Protocol):
 
     def foresee(self, data: bytes) -> None:
         """What `feed` gets next. Some of it may be older than what another reader gets first."""
+
+
+class Captured:
+    """A stream that is kept, not logged."""
+
+    def __init__(self) -> None:
+        self._chunks: list[bytes] = []
+
+    @property
+    def text(self) -> str:
+        return os.fsdecode(b"".join(self._chunks))
+
+    def feed(self, chunk: bytes) -> None:
+        self._chunks.append(chunk)
+
+    def foresee(self, data: bytes) -> None:
+        """It holds no commands."""
 
 
 class Streams:

@@ -7,7 +7,7 @@ Manifests and files are blobs, so an artifact travels to another machine as its 
 import fcntl
 import os
 import stat
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -69,7 +69,7 @@ class Artifacts:
                 # At random, so that it is unique across runs and machines with no counter.
                 number = int.from_bytes(os.urandom(5)) + 1
                 if old and if_exists == "merge":
-                    number, files = old.id, {file.path: file for file in self.files(old)} | files
+                    return self._enter(repository, others, old.id, name, files, self.files(old))
                 return self._enter(repository, others, number, name, files)
         except OSError as error:
             raise RigrunError(
@@ -78,21 +78,20 @@ class Artifacts:
             ) from error
 
     def adopt(self, repository: str, artifact: Artifact, earlier: Collection[int]) -> Artifact:
-        """Take over another run's artifact, without copying a file.
+        """Take over one upload of another run, without copying a file.
 
-        It replaces a namesake whose id is among the `earlier` ones. Any other is this run's own
-        upload, whose files stay on top.
+        It replaces a namesake whose id is another of the `earlier` ones, and merges with any other.
         """
-        files = {file.path: file for file in self.files(artifact)}
+        files = {file.path: file for file in self.files(_part_of(artifact))}
         with self._locked():
             others, old = self._others_and_namesake(artifact.name, "merge")
-            number = artifact.id
             if old and (old.id == artifact.id or old.id not in earlier):
-                number, files = old.id, files | {file.path: file for file in self.files(old)}
-            return self._enter(repository, others, number, artifact.name, files)
+                return self._enter(repository, others, old.id, old.name, files, self.files(old))
+            return self._enter(repository, others, artifact.id, artifact.name, files)
 
     def is_whole(self, artifact: Artifact) -> bool:
-        return all(self.blobs.path(file.digest).exists() for file in self.files(artifact))
+        """Whether `adopt` would find all of its files."""
+        return all(self.blobs.path(file.digest).exists() for file in self.files(_part_of(artifact)))
 
     def files(self, artifact: Artifact) -> tuple[File, ...]:
         data = self.blobs.read_bytes(artifact.digest, f"artifact '{artifact.name}'")
@@ -124,13 +123,23 @@ class Artifacts:
             ) from error
 
     def _enter(
-        self, repository: str, others: list[Artifact], id: int, name: str, files: dict[str, File]
+        self,
+        repository: str,
+        others: list[Artifact],
+        id: int,
+        name: str,
+        given: dict[str, File],
+        below: Sequence[File] = (),
     ) -> Artifact:
-        manifest = Manifest(VERSION, tuple(files[path] for path in sorted(files)))
-        digest = self.blobs.put_bytes(msgspec.json.encode(manifest))
-        artifact = Artifact(id, name, digest, len(files), sum(f.size for f in manifest.files))
+        files = {file.path: file for file in below} | given
+        size, part = sum(file.size for file in files.values()), self._list(given) if below else ""
+        artifact = Artifact(id, name, self._list(files), len(files), size, part)
         write_record(self._folder / "index.json", Index(VERSION, repository, (*others, artifact)))
         return artifact
+
+    def _list(self, files: Mapping[str, File]) -> str:
+        manifest = Manifest(VERSION, tuple(files[path] for path in sorted(files)))
+        return self.blobs.put_bytes(msgspec.json.encode(manifest))
 
     def _others_and_namesake(
         self, name: str, if_exists: IfExists
@@ -157,3 +166,7 @@ class Artifacts:
         with (self._folder / "lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
+
+
+def _part_of(artifact: Artifact) -> Artifact:
+    return msgspec.structs.replace(artifact, digest=artifact.part or artifact.digest)

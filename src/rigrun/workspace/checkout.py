@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from rigrun.guest.borrowers import note_borrower
 from rigrun.model.errors import RigrunError, suggest
 from rigrun.model.scope import Source
 from rigrun.workspace import fetching, lfs, urls
@@ -29,6 +30,8 @@ class Options(Struct, frozen=True):
     cone: bool = True
     filter: str = ""  # For what is fetched. What is borrowed costs nothing.
     include: str = ""  # A config file, with credentials, that each repository is to include.
+    spared: tuple[Path, ...] = ()  # Mount points, which outlast the emptying of the folder.
+    borrowers: Path | None = None  # A file in which to list the repositories that borrow objects.
 
 
 class Checkout(Struct, frozen=True):
@@ -88,8 +91,10 @@ class Checkout(Struct, frozen=True):
         return target
 
     def _prepare(self, folder: Path, url: str, hashes: str, store: SourceStore | None) -> Clone:
-        clone = Clone(self.git, folder)
+        clone = Clone(self.git, folder, self.options.spared)
         clone.prepare(url, hashes, store, self.options.clean)
+        if store and self.options.borrowers:
+            note_borrower(str(self.options.borrowers), str(clone.git_folder))
         if self.options.include:
             clone.configure("include", {"path": self.options.include})
         return clone

@@ -49,8 +49,10 @@ def read_shallow(git_folder: Path) -> set[str]:
 
 
 class Clone:
-    def __init__(self, git: Git, folder: Path) -> None:
+    def __init__(self, git: Git, folder: Path, spared: Sequence[Path] = ()) -> None:
         self.folder = folder
+        real = (Path(os.path.realpath(path)) for path in spared)
+        self._spared = [path for path in real if folder in path.parents]
         self.git_folder = folder / ".git"
         # Named outright: a search for it could end at a repository that holds the home folder.
         self.git = git.at(folder).with_env(GIT_DIR=str(self.git_folder), GIT_WORK_TREE=str(folder))
@@ -64,7 +66,8 @@ class Clone:
             for name in ("index.lock", "shallow.lock", "MERGE_HEAD", "logs"):
                 _remove(self.git_folder / name)
             if clean:
-                self.git("clean", "-ffdxq")
+                names = (_escaped(str(path.relative_to(self.folder))) for path in self._spared)
+                self.git("clean", "-ffdxq", *(f"--exclude=/{name}" for name in names))
         else:
             self._create(url, object_format)
         if store:
@@ -79,8 +82,7 @@ class Clone:
     def _create(self, url: str, object_format: str) -> None:
         if self.folder.is_dir():
             # The folder itself stays, as it may be a background process's working folder.
-            for path in self.folder.iterdir():
-                _remove(path)
+            self._empty(self.folder)
         else:
             _remove(self.folder)
         for name in ("hooks", "info", "objects/info", "objects/pack", "refs"):
@@ -91,6 +93,13 @@ class Clone:
         self.configure("gc", {"auto": "0"})
         self.configure("lfs", {"storage": "lfs"})  # Not one that the user's settings may share.
         self.configure('remote "origin"', {"url": url, "fetch": f"+{BRANCHES}*:{ORIGIN}*"})
+
+    def _empty(self, folder: Path) -> None:
+        for path in folder.iterdir():
+            if any(path in each.parents for each in self._spared):
+                self._empty(path)
+            elif path not in self._spared:
+                _remove(path)
 
     def _borrow_from(self, store: SourceStore) -> None:
         """Git reads borrowed objects in place, and never deletes or rewrites one."""
@@ -171,9 +180,14 @@ class Clone:
         parallel("read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD")
 
 
+def _escaped(path: str) -> str:
+    """A pattern that matches only this."""
+    return re.sub(r"[*?[\\]", r"\\\g<0>", path)
+
+
 def _cone(folders: Sequence[str]) -> list[str]:
     """The patterns for all that is in some folders, and for the files directly above them."""
-    whole = {PurePosixPath("/", re.sub(r"[*?[\\]", r"\\\g<0>", name)) for name in folders}
+    whole = {PurePosixPath("/", _escaped(name)) for name in folders}
     whole = {folder for folder in whole if folder.name}
     whole = {folder for folder in whole if whole.isdisjoint(folder.parents)}
     patterns = ["/*", "!/*/"]

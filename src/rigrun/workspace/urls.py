@@ -45,6 +45,11 @@ def login(url: str) -> str:
     return f"{unquote(user)}:{unquote(password)}"
 
 
+def with_login(url: str, setting: str) -> str:
+    """A run stores only a shareable address. The setting that it came from may have a login."""
+    return setting if login(setting) and shareable(setting, Path()) == url else url
+
+
 def host(url: str) -> str:
     found = _URL.match(url)
     return re.sub(r":\d+$", "", found["host"]) if found else ""

@@ -130,6 +130,15 @@ def test_a_token_signs_in_and_is_kept_only_if_asked(project, private_server, per
     assert HEADER.split()[1].encode() not in stored_bytes(project)
 
 
+def test_a_login_in_the_servers_setting_is_used_and_never_stored(project, private_server):
+    project.configure(f'run.server-url = "http://x-access-token:s3cret-token@{private_server}"')
+    done = project.steps("- uses: team/tools@none")
+    assert "has no tag or branch 'none'" in done.job()["reason"]
+    done = project.steps("- run: echo $GITHUB_SERVER_URL").passed()
+    assert done.log() == f"http://{private_server}\n"
+    assert b"s3cret" not in stored_bytes(project)
+
+
 def test_credentials_in_the_users_origin_are_used_but_not_shown(project, private_server):
     project.git(
         "remote", "add", "origin", f"http://x-access-token:s3cret-token@{private_server}/team/tools"

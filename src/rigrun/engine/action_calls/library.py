@@ -9,11 +9,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from rigrun.engine.actions.choice import full_name, mapped
-from rigrun.engine.host_call import Captured, call_on_host
+from rigrun.engine.host_call import call_on_host
 from rigrun.engine.running_job import RunningJob
 from rigrun.model import events
 from rigrun.model.errors import Problem, RigrunError
 from rigrun.model.plan import ActionCall, ActionPlan, ContainerProgram
+from rigrun.process.streams import Captured
+from rigrun.workspace import urls
 
 
 class Tree(Struct, frozen=True):
@@ -101,7 +103,7 @@ class Library:
         with self._git(f"fetching {repository}@{ref}") as git:
             remote = fetch_repository(
                 job.folder.home,
-                run.source.server_url,
+                urls.with_login(run.source.server_url, job.settings.run.server_url),
                 repository,
                 ref,
                 run=git.run,

@@ -9,12 +9,13 @@ from pathlib import Path
 from msgspec import structs
 
 from rigrun.engine.action_calls.library import Found
-from rigrun.engine.host_call import Captured, call_on_host
+from rigrun.engine.host_call import call_on_host
 from rigrun.engine.step import StepRun
 from rigrun.model.errors import RigrunError
 from rigrun.model.plan import ContainerProgram, Hook, NodeProgram
 from rigrun.model.scope import Scope
 from rigrun.model.settings import Settings
+from rigrun.process.streams import Captured
 
 
 def check_program(action: str, found: Found, settings: Settings) -> None:
@@ -97,6 +98,7 @@ def run_container(
         dockerfile=folder / program.dockerfile if program.dockerfile else None,
         entrypoint=hook.entry if hook else entrypoint,
         args=args,
+        gpus=run.declared.gpus,
     )
     env = run.environment(scope, added)
     with run.step_files():

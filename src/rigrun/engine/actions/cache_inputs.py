@@ -52,14 +52,14 @@ def only_warning(context: ActionContext, what: str) -> Iterator[None]:
         _warn(context, f"{what}: {error.problems[0].message}. {error.problems[0].hint}".strip())
 
 
-def open_cache(context: ActionContext) -> Cache:
+def open_cache(context: ActionContext, *, writing: bool = False) -> Cache:
     source = context.run.source
     # Without an origin, the name is made up from the folder's, which others may have too.
     repository = f"{source.server_url if source.origin else source.store}/{source.repository}"
     return Cache(
         context.home,
         repository.lower(),
-        _paths(context),
+        _paths(context, writing),
         lambda message: _warn(context, message),
         context.stop_if_asked,
     )
@@ -69,7 +69,7 @@ def _warn(context: ActionContext, message: str) -> None:
     context.apply(Annotate("warning", message))
 
 
-def _paths(context: ActionContext) -> Paths:
+def _paths(context: ActionContext, writing: bool) -> Paths:
     workspace = context.step_path(context.workspace)
     folders = {
         "workspace": workspace,
@@ -89,7 +89,7 @@ def _paths(context: ActionContext) -> Paths:
         version.append(f"{'!' * excludes}{role}:{rest}")
         fixed, wild = _split_at_wildcard(rest)
         try:
-            root = context.host_path(start + fixed or ".")
+            root = context.host_path(start + fixed or ".", follow=False, writing=writing)
             real = root if excludes else _past_links(context, root, follow_last=bool(wild))
         except RigrunError as error:
             if not excludes:

@@ -38,7 +38,8 @@ def restore(context: ActionContext) -> str:
     refs, look_only = cache_inputs.refs(context), _is_true(context, "lookup-only")
     found = None
     with cache_inputs.only_warning(context, f"The cache '{key}' was not restored in full"):
-        found = cache_inputs.open_cache(context).restore(refs, keys, look_only=look_only)
+        cache = cache_inputs.open_cache(context, writing=not look_only)
+        found = cache.restore(refs, keys, look_only=look_only)
     if found is None:
         miss = f"no cache entry for {', '.join(keys)} on {' or '.join(dict.fromkeys(refs))}"
         if _is_true(context, "fail-on-cache-miss"):

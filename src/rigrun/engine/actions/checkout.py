@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 from rigrun.engine.actions.context import Action, ActionContext, flag
+from rigrun.guest.borrowers import BORROWERS
 from rigrun.model.errors import RigrunError
 from rigrun.workflow.commands import AddMask, Annotate, Print, SetOutput
 from rigrun.workspace import credentials, urls
@@ -84,7 +85,7 @@ def _check_out(context: ActionContext, folder: Path, secrets: Path, persist: boo
 
 def _folder(context: ActionContext) -> Path:
     path = context.inputs.get("path", ".")
-    folder = Path(os.path.realpath(context.host_path(path)))
+    folder = Path(os.path.realpath(context.host_path(path, follow=False)))
     if not folder.is_relative_to(os.path.realpath(context.workspace)):
         raise RigrunError(
             f"input 'path' must stay inside the workspace, but '{path}' leads to {folder}",
@@ -135,6 +136,8 @@ def _options(context: ActionContext, include: str) -> Options:
         cone=flag(context, "sparse-checkout-cone-mode", True),
         filter=inputs.get("filter", ""),
         include=include,
+        spared=tuple(context.mount_points),
+        borrowers=context.private / BORROWERS,
     )
 
 

@@ -50,8 +50,15 @@ class ActionContext(Protocol):
     def settings(self) -> Settings:
         """Those of the machine that runs the job."""
 
-    def host_path(self, path: str) -> Path:
-        """Where a path in an input is: "~" is expanded, and relative means in the workspace."""
+    @property
+    def mount_points(self) -> Sequence[Path]:
+        """See Sandbox.mount_points."""
+
+    def whole_path(self, path: str) -> str:
+        """An input's path as steps see it: "~" is expanded, and relative is in the workspace."""
+
+    def host_path(self, path: str, *, follow: bool = True, writing: bool = False) -> Path:
+        """Where the host has that. See Sandbox.outside."""
 
     def step_path(self, path: Path) -> str:
         """What later steps call a path."""

@@ -1,9 +1,7 @@
 """actions/download-artifact."""
 
-import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from rigrun.engine.actions.artifact_versions import is_before
 from rigrun.engine.actions.context import Action, ActionContext, flag
@@ -29,7 +27,7 @@ def perform(context: ActionContext) -> None:
     chosen = _choose(context, run, index.artifacts if index else ())
 
     default = inputs.get("name", ".") if is_before(context.version, 2) else "."
-    target = Path(os.path.normpath(context.host_path(inputs.get("path", default))))
+    target = context.host_path(inputs.get("path", default), writing=True)
     together = (
         flag(context, "merge-multiple", False)
         or "name" in inputs

@@ -22,7 +22,9 @@ def perform(context: ActionContext) -> None:
         raise RigrunError(
             f"input 'if-no-files-found' cannot be '{if_none}'", suggest(if_none, _IF_NONE)
         )
-    patterns = [_on_host(context, line.strip()) for line in context.inputs["path"].split("\n")]
+    patterns = [
+        _without_tilde(context, line.strip()) for line in context.inputs["path"].split("\n")
+    ]
     hidden = flag(context, "include-hidden-files", _includes_hidden_files(context.version))
     found = _find(context, patterns, hidden=hidden)
     if not found:
@@ -47,7 +49,7 @@ def perform(context: ActionContext) -> None:
         )
 
     store = Artifacts(context.home, context.run.id, context.stop_if_asked)
-    paths = {str(path.relative_to(root)): path for path in found}
+    paths = {str(path.relative_to(root)): context.host_path(str(path)) for path in found}
     artifact = store.upload(context.run.source.repository, name, paths, _if_exists(context))
     context.announce(artifact)
     size = f"{counted(artifact.files, 'file')}, {format_size(artifact.size)}"
@@ -57,16 +59,23 @@ def perform(context: ActionContext) -> None:
     context.apply(SetOutput("artifact-url", store.blobs.path(artifact.digest).absolute().as_uri()))
 
 
-def _on_host(context: ActionContext, pattern: str) -> str:
+def _without_tilde(context: ActionContext, pattern: str) -> str:
     path = pattern.lstrip("! ")
-    if not path.startswith(("/", "~/")) and path != "~":
+    if not path.startswith("~/") and path != "~":
         return pattern
-    return f"{pattern.removesuffix(path)}{context.host_path(path)}{'/' * path.endswith('/')}"
+    return f"{pattern.removesuffix(path)}{context.whole_path(path)}{'/' * path.endswith('/')}"
 
 
 def _find(context: ActionContext, patterns: list[str], *, hidden: bool) -> list[Path]:
+    """As steps call them."""
     try:
-        return find_files(patterns, context.workspace, hidden=hidden, check=context.stop_if_asked)
+        return find_files(
+            patterns,
+            context.workspace,
+            hidden=hidden,
+            check=context.stop_if_asked,
+            locate=context.host_path,
+        )
     except OSError as error:
         raise RigrunError(
             f"cannot search for the files to upload: {error}",

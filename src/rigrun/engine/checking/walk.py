@@ -11,6 +11,7 @@ from rigrun.engine.action_calls.file_call import MAX_DEPTH
 from rigrun.engine.action_calls.inputs import input_warnings
 from rigrun.engine.actions.checks import action_problems
 from rigrun.engine.actions.choice import built_in, full_name, is_skipped, mapped
+from rigrun.engine.checking.deadlocks import deadlocks
 from rigrun.engine.checking.findings import Findings
 from rigrun.engine.checking.machines import Machine, machine_of
 from rigrun.engine.checking.traps import job_traps, step_traps
@@ -100,10 +101,16 @@ class Walk:
         return plan
 
     def _job(self, job: Job, plan: Plan, site: _Site, is_valid: bool) -> None:
-        for problem in (*job.unsupported, *container_problems(job, containers=True)):
+        for problem in job.unsupported:
             self._findings.warn("unsupported", problem, plan.file)
+        for problem in (*container_problems(job), *deadlocks([plan.concurrency], job.concurrency)):
+            self._findings.error(problem, plan.file)
         if job.call:
-            self._call(job, ActionCall(job.call.name, job.call.version, job.call.place), site)
+            call = ActionCall(job.call.name, job.call.version, job.call.place)
+            if called := self._call(job, call, site):
+                for asked in (called.concurrency, *(each.concurrency for each in called.jobs)):
+                    for problem in deadlocks([plan.concurrency, job.concurrency], asked):
+                        self._findings.error(problem)
             return
         machine = Machine()
         if is_valid:
@@ -112,35 +119,36 @@ class Walk:
                 self._findings.trap(trap)
         self._steps(job.steps, job.env, _Site(site.repository, machine=machine), is_valid)
 
-    def _call(self, job: Job, call: ActionCall, site: _Site) -> None:
+    def _call(self, job: Job, call: ActionCall, site: _Site) -> Plan | None:
         name = call.name.replace("\\", "/")
         if not self._is_to_follow(call):
-            return
+            return None
         is_local = name.startswith(("./", "$/"))
         parts = (os.path.normpath(name[2:]) if is_local else name).split("/")
         has_path = is_local or len(parts) > 2
         if not (has_path and parts[0] and name.endswith((".yml", ".yaml"))) or ".." in parts:
             hint = "Write ./.github/workflows/FILE.yml or OWNER/REPOSITORY/PATH/FILE.yml@REF."
             self._error(f"'{call.name}' does not name a workflow file.", hint, call)
-            return
+            return None
         if is_local:
             file, repository = site.repository and site.repository / name[2:], site.repository
         else:
             file, repository = self._mapped(call)
         if file is None:
             self._findings.not_checked.add(full_name(call))
-            return
+            return None
         file = _plain(file)
         if not self._may_enter(file, call, site, calls.MOST_DEPTH, "Workflows"):
-            return
+            return None
         if file not in self._plans and len(self._plans) > calls.MOST_WORKFLOWS:
             message = f"More than {calls.MOST_WORKFLOWS} workflows are called, which is the limit."
             self._error(message, "Split the workflow.", call)
-            return
+            return None
         called = self._workflow(file, _Site(repository, site.chain), call.place)
         if called and any(trigger.event for trigger in called.triggers):
             for problem in calls.call_problems(job, called):
                 self._findings.error(problem)
+        return called
 
     def _is_to_follow(self, call: ActionCall) -> bool:
         """One without a name has been reported by its file's reader."""

@@ -11,6 +11,7 @@ from rigrun.workflow.dialect import Dialect
 from rigrun.workspace.python.kits import IN_CONTAINER
 
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_GIT_SETTINGS = "GIT_CONFIG_PARAMETERS"
 # These speak of the container's files, and would break a program of the host.
 _ONLY_INSIDE = ("HOME", "PATH", "TMPDIR", "LD_", "PYTHONHOME", "PYTHONPATH", "BASH_ENV")
 
@@ -27,6 +28,8 @@ class ContainerEnvironment(JobEnvironment):
         self._leased = gpus
         self._path = own.get("PATH", _USUAL_PATH)
         self._base = {"HOME": own["HOME"], IN_CONTAINER: container}
+        # For a step with another HOME, and so another .gitconfig. Git 2.38 and newer heed it.
+        self._base[_GIT_SETTINGS] = f"{own.get(_GIT_SETTINGS, '')} 'safe.directory=*'".lstrip()
         if self.lease:
             self._base[LEASE] = self.lease.variables[LEASE]
         self.nothing_declared = Declared({}, gpus)

@@ -9,6 +9,7 @@ from pathlib import Path
 from rigrun.engine.job_folder import JobFolder
 from rigrun.gpus.devices import Gpu
 from rigrun.gpus.inventory import has_amd_driver
+from rigrun.guest.borrowers import BORROWERS
 from rigrun.model.container_settings import ContainerSettings
 
 _BOOT = "import sys; sys.path.append({!a}); from rigrun.guest.engine_guard import main; main{!a}"
@@ -33,7 +34,8 @@ def write_guards(
         if real := next((place for place in places if os.access(place, os.X_OK)), None):
             guard = folder.guards / name
             share = describe_share(job, gpus, settings, podman=name == "podman")
-            arguments = (str(guard), real, str(folder.trail), folder.tree.marker, share)
+            files = str(folder.trail), str(folder.private / BORROWERS)
+            arguments = (str(guard), real, *files, folder.tree.marker, share)
             code = _BOOT.format(str(Path(__file__).parents[3]), arguments)
             argv = shlex.join([sys.executable, "-I", "-S", "-c", code])
             guard.write_bytes(os.fsencode(f'#!/bin/sh\nexec {argv} "$@"\n'))

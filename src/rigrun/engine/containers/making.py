@@ -81,6 +81,8 @@ class Maker:
         """A container's options, and its GPUs as it numbers them. Steps need not ask for theirs."""
         job, lease = self.job, self.job.environment.lease
         leased = lease.gpus if lease else ()
+        if request.gpus is not None:
+            leased = tuple(gpu for uuid in request.gpus for gpu in leased if gpu.uuid == uuid)
         settings, podman = job.settings.containers, self.engine.is_podman
         share = Share(*describe_share(job.spec.job.id, leased, settings, podman=podman))
         options, _ = container_options.split(request.options)

@@ -22,6 +22,7 @@ class Request(Struct, frozen=True):
     entrypoint: str = ""
     command: tuple[str, ...] = ()
     network: str = ""  # In place of the job's own.
+    gpus: tuple[str, ...] | None = None  # The UUIDs of the part of the lease that it may have.
 
 
 def read_request(data: Data, place: Place) -> Request | None:
@@ -64,6 +65,11 @@ def read_request(data: Data, place: Place) -> Request | None:
         text(fields.get("entrypoint")),
         tuple(_words(text(fields.get("command")), "command", place)),
     )
+
+
+def volumes_of(request: Request) -> list[str]:
+    options, _ = container_options.split(request.options)
+    return [value for name, value in options if value and name in ("-v", "--volume", "--mount")]
 
 
 def check_image(image: str, place: Place | None = None) -> None:

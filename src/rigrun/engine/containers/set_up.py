@@ -121,7 +121,8 @@ class ContainerSetUp:
         id, gpus = maker.create(request, "job", for_steps=True)
         maker.start(id, request.image)
         host, grace = job.sandbox.host, job.settings.stop_grace
-        job.sandbox = sandbox = ContainerSandbox(host, maker.engine, id, layout_of(job), grace)
+        sandbox = ContainerSandbox(host, job.watch, maker.engine, id, layout_of(job), grace)
+        job.sandbox = sandbox
         job.environment = ContainerEnvironment(job.environment, gpus, id, sandbox.variables)
         job.declared = job.environment.nothing_declared
         # Not the shared one, where what root wrote would outlast the job.

@@ -13,6 +13,7 @@ from rigrun.engine.containers.requests import Request, check_image, with_setting
 from rigrun.engine.containers.set_up import host_names
 from rigrun.engine.running_job import RunningJob
 from rigrun.gpus import masks
+from rigrun.gpus.devices import Gpu
 from rigrun.model.errors import RigrunError
 from rigrun.process.containers.ownership import open_to_all
 from rigrun.process.containers.stopping import Stopper
@@ -28,6 +29,7 @@ class ContainerStep(Struct, frozen=True):
     dockerfile: Path | None = None
     entrypoint: str = ""
     args: tuple[str, ...] = ()
+    gpus: tuple[Gpu, ...] = ()  # What the step's mask leaves of the lease.
 
 
 def run_container_step(
@@ -83,4 +85,5 @@ def _request(job: RunningJob, step: ContainerStep, env: Mapping[str, str], image
         image, tuple(options), variables | {"HOME": HOME}, None, step.entrypoint, step.args
     )
     request = with_settings(request, job.settings, job.spec.labels)
-    return structs.replace(request, network=network or request.network)
+    gpus = tuple(gpu.uuid for gpu in step.gpus)
+    return structs.replace(request, network=network or request.network, gpus=gpus)

@@ -7,41 +7,50 @@ import tarfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from rigrun.guest.containers import call
 from rigrun.model.errors import RigrunError
 from rigrun.process.containers.client import Engine
-
-_PATIENCE = 6 * 3600.0
+from rigrun.process.sandbox import HostSandbox, Watch
+from rigrun.process.streams import Captured
 
 
 class Mirror:
-    def __init__(self, engine: Engine, container: str, folder: Path, user: tuple[int, int]) -> None:
-        self._user = user
+    def __init__(
+        self,
+        host: HostSandbox,
+        watch: Watch,
+        engine: Engine,
+        container: str,
+        folder: Path,
+        user: tuple[int, int],
+    ) -> None:
         self.folder = folder
+        self._host = host
+        self._watch = watch
         self._engine = engine
         self._container = container
+        self._user = user
         self._fetched: list[Path] = []
         self._stamps: dict[Path, int] = {}
 
-    def fetch(self, pattern: str) -> Path:
-        """Copy out all that a path, or a pattern, may stand for."""
-        fixed = re.sub(r"/[^/]*[*?\[].*", "", pattern).rstrip("/")
-        if not fixed:
+    def fetch(self, path: Path) -> tuple[Path, Path]:
+        """Copy a path out, unless one above it was. Returns the one that was, and its copy."""
+        if not path.name:
             hint = "Name a folder below the root, or keep the files in the workspace."
-            raise RigrunError(f"'{pattern}' stands for the whole container", hint)
-        copy = self.folder / fixed.lstrip("/")
-        if not any(copy.is_relative_to(earlier) for earlier in self._fetched):
-            self._send_changes()  # They may lie below it.
-            shutil.rmtree(copy, ignore_errors=True)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            follow = [] if self._engine.is_podman else ["--follow-link"]  # Podman always does.
-            words = ["cp", *follow, f"{self._container}:{fixed}", str(copy)]
-            code, text = self._engine.attempt(*words, patience=_PATIENCE)
-            if code and not re.search(r"(?i)no such|could not (be )?f(ou|i)nd", text):
-                raise RigrunError(f"cannot copy {fixed} out of the container: {text}")
-            self._fetched.append(copy)
-            self._stamps |= {path: path.lstat().st_ctime_ns for path in _below(copy)}
-        return self.folder / pattern.lstrip("/")
+            raise RigrunError("the path stands for the whole container", hint)
+        copy = self.folder / path.relative_to(path.anchor)
+        for earlier in self._fetched:
+            if copy.is_relative_to(earlier):
+                return "/" / earlier.relative_to(self.folder), earlier
+        self._send_changes()  # They may lie below it.
+        shutil.rmtree(copy, ignore_errors=True)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        follow = [] if self._engine.is_podman else ["--follow-link"]  # Podman always does.
+        trouble = self._copy([*follow, f"{self._container}:{path}", str(copy)])
+        if trouble and not re.search(r"(?i)no such|could not (be )?f(ou|i)nd", trouble):
+            raise RigrunError(f"cannot copy {path} out of the container: {trouble}")
+        self._fetched.append(copy)
+        self._stamps |= {each: each.lstat().st_ctime_ns for each in _below(copy)}
+        return path, copy
 
     def put_back(self) -> None:
         """Have the container take what the host has added or changed, and drop the copies."""
@@ -69,12 +78,16 @@ class Mirror:
         with tarfile.open(archive, "w") as tar:
             for path in changed:
                 tar.add(path, str(path.relative_to(self.folder)), False, filter=owned)
-        copy = [self._engine.program, "cp", "-", f"{self._container}:/"]
-        argv = ["/bin/sh", "-c", 'exec "$@" < "$0"', str(archive), *copy]
-        code, text = call(argv, self._engine.env, _PATIENCE)
-        archive.unlink()
-        if code:
-            raise RigrunError(f"cannot copy an action's files into the container: {text}")
+        with archive.open("rb") as file:
+            archive.unlink()
+            if trouble := self._copy(["-", f"{self._container}:/"], file.fileno()):
+                raise RigrunError(f"cannot copy an action's files into the container: {trouble}")
+
+    def _copy(self, words: list[str], stdin: int | None = None) -> str:
+        """In the job's tree, where a cancel or a timeout reaches it. Returns what went wrong."""
+        argv, errors = [self._engine.program, "cp", *words], Captured()
+        exit = self._host.run(argv, "/", self._engine.env, self._watch, errors, errors, stdin)
+        return (errors.text.strip() or str(exit)) if exit.code or exit.stopped else ""
 
 
 def _below(top: Path) -> Iterator[Path]:

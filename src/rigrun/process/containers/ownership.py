@@ -6,6 +6,27 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
+# Takes an owner, mount points with a line break on either side of each, and folders. It is
+# `chown -R`, but for the volumes, whose files are not the job's. It fails if the image has no
+# chown, or may not use it.
+GIVE_SCRIPT = """
+owner=$1 spared=$2 end='
+'
+shift 2
+give() {
+  case $spared in
+    *"$end$1$end"*) ;;
+    *"$end$1/"*)
+      chown -h "$owner" "$1"
+      for each in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+        if [ -e "$each" ] || [ -L "$each" ]; then give "$each"; fi
+      done ;;
+    *) chown -Rh "$owner" "$1" ;;
+  esac
+}
+for folder; do chown -h "$owner" "$folder" || exit; give "$folder" || :; done
+"""
+
 
 def open_to_all(folders: Iterable[Path]) -> None:
     """As `chmod -R a+rwX`. The job's folder, above these, keeps the host's other users out."""

@@ -14,7 +14,8 @@ from rigrun.model.errors import RigrunError
 from rigrun.process.containers import bringing
 from rigrun.process.containers.client import Engine, memory_file, pass_variables
 from rigrun.process.containers.mirror import Mirror
-from rigrun.process.containers.ownership import open_to_all
+from rigrun.process.containers.ownership import GIVE_SCRIPT, open_to_all
+from rigrun.process.containers.paths import ContainerPaths
 from rigrun.process.containers.stopping import SIGNAL_SCRIPT, STEP_MARK, Stopper
 from rigrun.process.keeper import Exit, Leftovers
 from rigrun.process.sandbox import HostSandbox, Watch
@@ -46,8 +47,15 @@ class Layout(Struct, frozen=True):
 
 class ContainerSandbox:
     def __init__(
-        self, host: HostSandbox, engine: Engine, container: str, layout: Layout, grace: float
+        self,
+        host: HostSandbox,
+        watch: Watch,
+        engine: Engine,
+        container: str,
+        layout: Layout,
+        grace: float,
     ) -> None:
+        """`watch` decides whether a copy to or from the container may go on."""
         self._host = host
         self._engine = engine
         self._id = container
@@ -57,8 +65,6 @@ class ContainerSandbox:
         self._used_last = "host"
         facts = engine.inspect(container)
         self.variables = dict(entry.partition("=")[::2] for entry in facts["Config"]["Env"] or ())
-        binds = {each["Destination"]: each for each in facts["Mounts"] if each["Type"] == "bind"}
-        self._binds = {Path(at): Path(binds[at]["Source"]) for at in sorted(binds, reverse=True)}
         code, text = engine.attempt(
             "exec", container, "sh", "-c", _PROBE, "sh", str(layout.private)
         )
@@ -69,7 +75,8 @@ class ContainerSandbox:
             )
         uid, gid, self._shell, *owner = text.split()
         self._user = (int(uid), int(gid))
-        self._mirror = Mirror(engine, container, layout.mirror, self._user)
+        self._mirror = Mirror(host, watch, engine, container, layout.mirror, self._user)
+        self._paths = ContainerPaths(facts, layout.shared, self._mirror)
         self._brought: dict[Path, list[str]] = {}
         self._owner = owner[0] if owner else f"{os.geteuid()}:{os.getegid()}"
         self._is_owner = self._owner.startswith(f"{uid}:")
@@ -84,7 +91,7 @@ class ContainerSandbox:
         errors: Reader,
     ) -> Exit:
         self._hand_to_container()
-        if self._is_shared(Path(os.path.normpath(cwd))) and _is_missing(cwd):
+        if self._paths.is_same_inside(Path(os.path.normpath(cwd))) and _is_missing(cwd):
             return Exit(1, trouble=f"the working directory {cwd} does not exist")
         mark = os.urandom(8).hex()
 
@@ -141,22 +148,16 @@ class ContainerSandbox:
         return ["/bin/sh", "-c", 'exec "$@" 3< "$0"', file, *words]
 
     def inside(self, path: Path) -> str:
-        if self._is_shared(path):
-            return str(path)
-        if path.is_relative_to(self._mirror.folder):
-            return str("/" / path.relative_to(self._mirror.folder))
-        for target, source in self._binds.items():
-            if path.is_relative_to(source):
-                return str(target / path.relative_to(source))
-        return str(path)
+        return self._paths.inside(path)
 
-    def outside(self, path: str) -> Path:
+    def outside(self, path: str, *, follow: bool = False, writing: bool = False) -> Path:
         """A path that only the container has is copied out, and back before the next command."""
         self._hand_to_host()
-        for target, source in self._binds.items():
-            if Path(path).is_relative_to(target):
-                return source / Path(path).relative_to(target)
-        return self._mirror.fetch(path)
+        return self._paths.outside(Path(path), follow=follow, writing=writing)
+
+    @property
+    def mount_points(self) -> Sequence[Path]:
+        return self._paths.covered
 
     def close(self, watch: Watch) -> Leftovers:
         self._open_files.close()
@@ -165,22 +166,27 @@ class ContainerSandbox:
         stopped = tuple(name for name in leftovers.stopped if not name.startswith("conmon "))
         return structs.replace(leftovers, stopped=stopped)
 
-    def _is_shared(self, path: Path) -> bool:
-        return any(path.is_relative_to(folder) for folder in self._layout.shared)
-
     def _hand_to_host(self) -> None:
-        if self._used_last == "container" and os.geteuid() and not self._is_owner:
-            folders = map(str, self._layout.shared)
-            words = ["exec", "--user=0", self._id, "chown", "-Rh", self._owner, *folders]
-            self._engine.attempt(*words, patience=600)
+        # Root could do without, but git refuses to work in another user's repository.
+        if self._used_last == "container" and not self._is_owner:
+            self._give(self._owner, self._layout.shared)
         self._used_last = "host"
 
     def _hand_to_container(self) -> None:
         self._mirror.put_back()
         if self._user[0] and not self._is_owner:
             layout = self._layout
-            open_to_all(layout.shared if self._used_last == "host" else [layout.private])
+            open_to_all([layout.private])
+            # Only an owner may chmod, as scripts do to what was checked out.
+            rest = [folder for folder in layout.shared if folder != layout.private]
+            if self._used_last == "host" and not self._give("{}:{}".format(*self._user), rest):
+                open_to_all(rest)
         self._used_last = "container"
+
+    def _give(self, owner: str, folders: Sequence[Path]) -> bool:
+        spared = "".join(f"\n{path}\n" for path in self._paths.covered)
+        script = ["sh", "-c", GIVE_SCRIPT, "sh", owner, spared, *map(str, folders)]
+        return not self._engine.attempt("exec", "--user=0", self._id, *script, patience=600)[0]
 
 
 def _is_missing(folder: str) -> bool:
