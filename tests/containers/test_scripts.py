@@ -66,16 +66,16 @@ def test_no_docker_appears_where_there_is_none(project):
 
 def test_git_works_on_a_checkout_that_it_mounts(project, engine):
     project.write("committed", "one\n")
-    project.commit()
+    base = project.commit()
     project.write("uncommitted", "two\n")
     before = fingerprint(project.root / ".git")
     steps = f"""
         - {{uses: actions/checkout@v4, with: {{path: source}}}}
         - run: |
             {engine.name} run --rm -v "$PWD:/w" -w /w/source {IMAGE} git show :committed HEAD:uncommitted
-            git -C source fsck
+            git -C source fsck --no-dangling; git -C source cat-file -t {base}
     """
-    assert project.steps(steps).passed().log(step=2) == "one\ntwo\n"
+    assert project.steps(steps).passed().log(step=2) == "one\ntwo\ncommit\n"
     assert fingerprint(project.root / ".git") == before
 
 
@@ -83,7 +83,8 @@ def test_a_stop_kills_the_steps_container_and_spares_earlier_ones(project, docke
     project.write("rigrun.toml", "stop-grace = 0.2")
     steps = f"""
         - run: |
-            docker run -d --name detached {IMAGE} sleep 600
+            docker run --name base {IMAGE} env; image=$(docker commit base)
+            docker run -d --name detached $image sleep 600
             docker run --name attached {IMAGE} sleep 600 &
             until docker exec attached env; do sleep 0.05; done
         - run: docker run --name late {IMAGE} sh -c 'echo up; exec sleep 600'

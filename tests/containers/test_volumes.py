@@ -92,3 +92,42 @@ def test_a_timeout_ends_a_copy_out_of_the_container(project, docker):
     steps = "- {uses: actions/upload-artifact@v4, with: {path: /tmp}, timeout-minutes: 0.01}"
     env = {"PATH": f"{wrapper.parent}:{project.env['PATH']}"}
     assert "timed out" in project.steps(steps, job=mounting(), env=env).job()["reason"]
+
+
+def test_a_cache_above_a_volume_leaves_the_volume_alone(project, engine):
+    weights = project.write(project.out / "weights", "old\n")
+    steps = action("cache", path="/var/cache", key="k") + (
+        "- run: cd /var/cache; mkdir -p pip; echo run >> pip/runs; cat pip/runs hub/hf/weights\n"
+        + action("upload-artifact", path="/var/cache")
+        + action("download-artifact", name="artifact", path="back")
+        + "- run: cat back/pip/runs back/hub/hf/weights"
+    )
+    job = mounting(f"{project.out}:/var/cache/hub/hf")
+    project.steps(steps, job=job).passed()
+    weights.write_text("new\n")
+    done = project.steps(steps, job=job).passed()
+    assert done.log(step=2) == done.log(step=5) == "run\nrun\nnew\n"
+    assert weights.read_text() == "new\n"
+
+
+def test_a_download_does_not_vanish_below_a_volume(project, docker):
+    steps = (
+        "- run: mkdir -p a/hf; echo > a/hf/m\n"
+        + action("upload-artifact", path="a")
+        + action("download-artifact", name="artifact", path="~/.cache")
+    )
+    done = project.steps(steps, job=mounting(f"{project.out}:/github/home/.cache/hf"))
+    assert "/github/home/.cache/hf, which is on another volume" in done.job()["reason"]
+
+
+def test_links_that_lead_nowhere_do_not_fail_an_upload(project, docker):
+    links = "ln -s loop loop; ln -s /dev/shm/x fast; ln -s /bin/sh/x through"
+    steps = f"- run: echo > a; {links}\n" + action("upload-artifact", path=".")
+    done = project.steps(steps, job=mounting()).passed()
+    assert "(1 file, " in done.log(step=2)
+    assert "/fast is left out: /dev/shm is a tmpfs" in done.log(step=2)
+
+
+def test_a_built_in_action_leaves_a_containers_user_its_files(project, docker):
+    steps = f"- run: touch ~/key; chmod 600 ~/key\n{CHECKOUT}- run: stat -c '%u %a' ~/key"
+    assert project.steps(steps, job=mounting(image=NOT_ROOT)).passed().log(step=3) == "1234 600\n"

@@ -18,11 +18,12 @@ def note_borrower(listing: str, git_folder: str) -> None:
         file.write(os.fsencode(git_folder) + b"\0")
 
 
-def stop_borrowing(listing: str) -> list[str]:
-    """Returns what went wrong. A repository for which it fails goes on borrowing."""
+def copy_borrowed(listing: str) -> list[str]:
+    """Returns what went wrong."""
     if not os.path.isfile(listing) or not os.path.getsize(listing):
         return []
     import fcntl
+    import shutil
 
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     troubles = []
@@ -32,20 +33,16 @@ def stop_borrowing(listing: str) -> list[str]:
             alternates = f"{folder}/objects/info/alternates"
             if not os.path.exists(alternates):
                 continue
-            repack = [
-                "/usr/bin/env",
-                "git",
-                f"--git-dir={folder}",
-                "repack",
-                "-a",
-                "-d",
-                "-q",
-                "-n",
-            ]
+            repack = ["/usr/bin/env", "git", f"--git-dir={folder}", "repack", "-a", "-q", "-n"]
             code, text = containers.call(repack, env, _PATIENCE, own_session=False)
             if code:
                 troubles.append(f"git may not work on {folder} in a container: {text}")
-            else:
-                os.unlink(alternates)
+            elif not os.path.islink(alternates):
+                # The host still needs it, for commits that no ref names. In a container the link
+                # leads nowhere, and so git does not complain of the paths in it.
+                aside = f"{listing}-{os.urandom(8).hex()}"
+                shutil.copyfile(alternates, aside)
+                os.symlink(aside, f"{alternates}.new")
+                os.rename(f"{alternates}.new", alternates)
         file.truncate(0)
     return troubles

@@ -7,7 +7,7 @@ import signal
 import sys
 
 from . import container_options, containers
-from .borrowers import stop_borrowing
+from .borrowers import copy_borrowed
 from .container_marks import marked
 from .container_options import Refusal, Share
 
@@ -37,11 +37,12 @@ def main(
             sys.exit(_ENGINE_FAILED)
         containers.note_engine(trail, [program, *engine], os.environ)
         shows_files = container_options.has(options, "-v", "--volume", "--mount")
-        if verb[-1] == "run" and not container_options.has(options, "-d", "--detach"):
-            options.append(("--label", f"{containers.CLIENT}={os.getpid()}"))
+        attached = verb[-1] == "run" and not container_options.has(options, "-d", "--detach")
+        # Even if it is empty, since an image that was committed from a container has it too.
+        options.append(("--label", f"{containers.CLIENT}={os.getpid() if attached else ''}"))
         options = marked(options, marker, os.environ, podman=guard.endswith("/podman"))
         words = [*engine, *verb, *container_options.join(options), *command]
-    for trouble in stop_borrowing(borrowers) if shows_files else ():
+    for trouble in copy_borrowed(borrowers) if shows_files else ():
         print(f"rigrun: {trouble}", file=sys.stderr, flush=True)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them for itself.
         signal.signal(number, signal.SIG_DFL)

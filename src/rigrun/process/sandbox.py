@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, Protocol, TypeAlias
 
+from rigrun.model.errors import RigrunError
 from rigrun.model.units import format_size
 from rigrun.process.keeper import Exit, Keeper, Leftovers
 from rigrun.process.streams import Reader, Streams
@@ -16,6 +17,10 @@ _LINGER = 0.1
 _LONGEST_VARIABLE = 32 * os.sysconf("SC_PAGE_SIZE")  # Linux's MAX_ARG_STRLEN.
 
 Verdict: TypeAlias = Literal["go on", "stop", "kill"]
+
+
+class Unreachable(RigrunError):
+    """A path inside a sandbox leads to no place that the host can get at."""
 
 
 class Watch(Protocol):

@@ -1,7 +1,9 @@
 """actions/download-artifact."""
 
+import os
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from rigrun.engine.actions.artifact_versions import is_before
 from rigrun.engine.actions.context import Action, ActionContext, flag
@@ -27,18 +29,31 @@ def perform(context: ActionContext) -> None:
     chosen = _choose(context, run, index.artifacts if index else ())
 
     default = inputs.get("name", ".") if is_before(context.version, 2) else "."
-    target = context.host_path(inputs.get("path", default), writing=True)
+    path = context.whole_path(inputs.get("path", default))
+    target = context.host_path(path, writing=True)
     together = (
         flag(context, "merge-multiple", False)
         or "name" in inputs
         or (len(chosen) == 1 and not is_before(context.version, 5))
     )
     for artifact in chosen:
+        base = "" if together else artifact.name
+        for folder in {Path(base, file.path).parent for file in store.files(artifact)}:
+            _refuse_hidden(context, str(path / folder), target / folder)
         store.download(artifact, target, own_folder=not together)
         size = f"{counted(artifact.files, 'file')}, {format_size(artifact.size)}"
-        place = context.step_path(target if together else target / artifact.name)
+        place = context.step_path(target / base)
         context.apply(Print(f"Downloaded artifact '{artifact.name}' ({size}) to {place}"))
     context.apply(SetOutput("download-path", context.step_path(target)))
+
+
+def _refuse_hidden(context: ActionContext, inside: str, folder: Path) -> None:
+    """What the host writes below a mount point, the container never sees."""
+    if os.path.realpath(context.host_path(inside, writing=True)) != os.path.realpath(folder):
+        raise RigrunError(
+            f"some of the files belong in {inside}, which is on another volume than `path`",
+            "Download them to another folder, and move them in a script.",
+        )
 
 
 def _number(name: str, text: str) -> int:

@@ -8,6 +8,7 @@ from rigrun.engine.actions.context import Action, ActionContext, flag
 from rigrun.model.errors import RigrunError, suggest
 from rigrun.model.globs import find_files, search_roots
 from rigrun.model.units import counted, format_size
+from rigrun.process.sandbox import Unreachable
 from rigrun.store.artifacts import Artifacts, IfExists
 from rigrun.workflow.commands import Annotate, Print, SetOutput
 
@@ -68,13 +69,20 @@ def _without_tilde(context: ActionContext, pattern: str) -> str:
 
 def _find(context: ActionContext, patterns: list[str], *, hidden: bool) -> list[Path]:
     """As steps call them."""
+    roots = search_roots(patterns, context.workspace)
+
+    def locate(path: str) -> Path:
+        try:
+            return context.host_path(path)
+        except Unreachable as error:
+            if Path(path) in roots:
+                raise
+            context.apply(Annotate("warning", f"{path} is left out: {error.problems[0].message}."))
+            return Path(os.devnull)
+
     try:
         return find_files(
-            patterns,
-            context.workspace,
-            hidden=hidden,
-            check=context.stop_if_asked,
-            locate=context.host_path,
+            patterns, context.workspace, hidden=hidden, check=context.stop_if_asked, locate=locate
         )
     except OSError as error:
         raise RigrunError(

@@ -56,7 +56,7 @@ def run_container_step(
 
     try:
         if engine.inspect(id)["Config"]["User"].partition(":")[0] not in ("", "0", "root"):
-            open_to_all(layout_of(job).shared)
+            open_to_all(layout_of(job).shared, others_too=True)
         stopper = Stopper(job.watch, job.settings.stop_grace, send, remove)
         exit = engine.run(host, ["start", "--attach", id], stopper, output, errors)
         stopper.finish(host)

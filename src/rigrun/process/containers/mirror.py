@@ -4,13 +4,18 @@ import os
 import re
 import shutil
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rigrun.model.errors import RigrunError
 from rigrun.process.containers.client import Engine
-from rigrun.process.sandbox import HostSandbox, Watch
+from rigrun.process.sandbox import HostSandbox, Unreachable, Watch
 from rigrun.process.streams import Captured
+
+_LIST = """for each in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+  if [ -e "$each" ] || [ -L "$each" ]; then printf '/%s/' "${each##*/}"; fi
+done"""
+_MISSING = r"(?i)no such|could not (be )?f(ou|i)nd|not a directory|too many (levels|links)"
 
 
 class Mirror:
@@ -22,13 +27,16 @@ class Mirror:
         container: str,
         folder: Path,
         user: tuple[int, int],
+        mounts: Sequence[Path],
     ) -> None:
+        """A copy ends at any of the `mounts` below its top. A volume may be huge, and is shared."""
         self.folder = folder
         self._host = host
         self._watch = watch
         self._engine = engine
         self._container = container
         self._user = user
+        self._mounts = [self._copy_of(path) for path in mounts]
         self._fetched: list[Path] = []
         self._stamps: dict[Path, int] = {}
 
@@ -36,21 +44,42 @@ class Mirror:
         """Copy a path out, unless one above it was. Returns the one that was, and its copy."""
         if not path.name:
             hint = "Name a folder below the root, or keep the files in the workspace."
-            raise RigrunError("the path stands for the whole container", hint)
-        copy = self.folder / path.relative_to(path.anchor)
+            raise Unreachable("the path stands for the whole container", hint)
+        copy = self._copy_of(path)
         for earlier in self._fetched:
-            if copy.is_relative_to(earlier):
+            if self._holds(earlier, copy):
                 return "/" / earlier.relative_to(self.folder), earlier
         self._send_changes()  # They may lie below it.
+        self._fetched = [each for each in self._fetched if not each.is_relative_to(copy)]
         shutil.rmtree(copy, ignore_errors=True)
         copy.parent.mkdir(parents=True, exist_ok=True)
-        follow = [] if self._engine.is_podman else ["--follow-link"]  # Podman always does.
-        trouble = self._copy([*follow, f"{self._container}:{path}", str(copy)])
-        if trouble and not re.search(r"(?i)no such|could not (be )?f(ou|i)nd", trouble):
-            raise RigrunError(f"cannot copy {path} out of the container: {trouble}")
+        self._copy_out(path, follow=not self._engine.is_podman)  # Podman always does.
         self._fetched.append(copy)
         self._stamps |= {each: each.lstat().st_ctime_ns for each in _below(copy)}
         return path, copy
+
+    def _copy_of(self, path: Path) -> Path:
+        return self.folder / path.relative_to(path.anchor)
+
+    def _holds(self, top: Path, path: Path) -> bool:
+        between = (m for m in self._mounts if top in m.parents and path.is_relative_to(m))
+        return path.is_relative_to(top) and not any(between)
+
+    def _copy_out(self, path: Path, *, follow: bool = False) -> None:
+        copy = self._copy_of(path)
+        if not any(copy in mount.parents for mount in self._mounts):
+            words = ["--follow-link"] * follow + [f"{self._container}:{path}", str(copy)]
+            if (trouble := self._copy(words)) and not re.search(_MISSING, trouble):
+                raise RigrunError(f"cannot copy {path} out of the container: {trouble}")
+            return
+        copy.mkdir()
+        script = ["sh", "-c", _LIST, "sh", str(path)]
+        listed = self._engine.ask("exec", "--user=0", self._container, *script)
+        for name in filter(None, listed.split("/")):
+            if copy / name in self._mounts:
+                (copy / name).mkdir()
+            else:
+                self._copy_out(path / name)
 
     def put_back(self) -> None:
         """Have the container take what the host has added or changed, and drop the copies."""
@@ -64,7 +93,12 @@ class Mirror:
             (member.uid, member.gid), member.uname, member.gname = self._user, "", ""
             return member
 
-        now = {path: path.lstat().st_ctime_ns for copy in self._fetched for path in _below(copy)}
+        now = {
+            path: path.lstat().st_ctime_ns
+            for copy in self._fetched
+            for path in _below(copy)
+            if self._holds(copy, path)
+        }
         # A folder that was there keeps its owner and mode.
         changed = [
             path

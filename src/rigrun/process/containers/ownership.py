@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 # Takes an owner, mount points with a line break on either side of each, and folders. It is
-# `chown -R`, but for the volumes, whose files are not the job's. It fails if the image has no
-# chown, or may not use it.
+# `chown -R`, but for the volumes, whose files are not the job's.
 GIVE_SCRIPT = """
 owner=$1 spared=$2 end='
 '
@@ -24,17 +23,20 @@ give() {
     *) chown -Rh "$owner" "$1" ;;
   esac
 }
-for folder; do chown -h "$owner" "$folder" || exit; give "$folder" || :; done
+for folder; do give "$folder"; done
 """
 
 
-def open_to_all(folders: Iterable[Path]) -> None:
+def open_to_all(folders: Iterable[Path], *, others_too: bool = False) -> None:
     """As `chmod -R a+rwX`. The job's folder, above these, keeps the host's other users out."""
+    user = os.geteuid()
     for folder in folders:
         for parent, _, files in os.walk(folder):
             for path in (parent, *(os.path.join(parent, name) for name in files)):
-                with contextlib.suppress(OSError):  # The container's user owns it already.
-                    mode = os.lstat(path).st_mode
+                with contextlib.suppress(OSError):
+                    if (status := os.lstat(path)).st_uid != user and not others_too:
+                        continue  # It is the container's, whose private keys must stay private.
+                    mode = status.st_mode
                     wanted = 0o777 if mode & stat.S_IXUSR else 0o666
                     if not stat.S_ISLNK(mode) and mode & wanted != wanted:
                         os.chmod(path, wanted)

@@ -9,28 +9,32 @@ from msgspec import Struct
 
 from rigrun.model.errors import RigrunError
 from rigrun.process.containers.mirror import Mirror
+from rigrun.process.sandbox import Unreachable
 
 _MOST_LINKS = 40  # As in Linux.
 
 
-class _Mount(Struct, frozen=True):
+class Mount(Struct, frozen=True):
     target: Path
     kind: str
     source: Path
     writable: bool = True
 
 
+def mounts_in(facts: Any) -> list[Mount]:
+    """`facts` is the engine's description of a container."""
+    in_memory = ("/dev/shm", *(facts["HostConfig"].get("Tmpfs") or ()))
+    return [Mount(Path(target), "tmpfs", Path()) for target in in_memory] + [
+        Mount(Path(each["Destination"]), each["Type"], Path(each["Source"]), each["RW"])
+        for each in facts["Mounts"]
+    ]
+
+
 class ContainerPaths:
-    def __init__(self, facts: Any, shared: Sequence[Path], mirror: Mirror) -> None:
-        """`facts` is the engine's description. `shared` folders have the same paths inside."""
+    def __init__(self, mounts: Sequence[Mount], shared: Sequence[Path], mirror: Mirror) -> None:
+        """The `shared` folders have the same paths inside."""
         self._shared = shared
         self._mirror = mirror
-        in_memory = ("/dev/shm", *(facts["HostConfig"].get("Tmpfs") or ()))
-        mounts = [_Mount(Path(target), "tmpfs", Path()) for target in in_memory]
-        mounts += [
-            _Mount(Path(each["Destination"]), each["Type"], Path(each["Source"]), each["RW"])
-            for each in facts["Mounts"]
-        ]
         self._mounts = sorted(mounts, key=lambda mount: mount.target)[::-1]  # The deepest first.
         targets = (mount.target for mount in mounts)
         self.covered = [each for each in targets if self.is_shared(each) and each not in shared]
@@ -60,19 +64,19 @@ class ContainerPaths:
                 break
             path = target
         else:
-            raise RigrunError(f"the symbolic links at {path} go in a circle", "Remove one of them.")
+            raise Unreachable(f"the symbolic links at {path} go in a circle", "Remove one of them.")
         if writing and mount and not mount.writable:
             hint = "Choose another path, or mount it without `:ro`."
             raise RigrunError(f"{path} is on {mount.target}, which is mounted read-only", hint)
         return on_host.joinpath(*names)
 
-    def _top(self, path: Path, mount: _Mount | None) -> tuple[Path, Path]:
+    def _top(self, path: Path, mount: Mount | None) -> tuple[Path, Path]:
         """A folder at or above the path that the host has whole, and where it has it."""
         if mount and mount.kind == "bind":
             return mount.target, mount.source
         if mount and mount.kind == "tmpfs":
             message = f"{mount.target} is a tmpfs, which rigrun cannot reach from the host"
-            raise RigrunError(message, "Use a folder in the workspace, or leave this one out.")
+            raise Unreachable(message, "Use a folder in the workspace, or leave this one out.")
         return self._mirror.fetch(path)
 
 

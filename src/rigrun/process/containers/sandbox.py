@@ -15,7 +15,7 @@ from rigrun.process.containers import bringing
 from rigrun.process.containers.client import Engine, memory_file, pass_variables
 from rigrun.process.containers.mirror import Mirror
 from rigrun.process.containers.ownership import GIVE_SCRIPT, open_to_all
-from rigrun.process.containers.paths import ContainerPaths
+from rigrun.process.containers.paths import ContainerPaths, mounts_in
 from rigrun.process.containers.stopping import SIGNAL_SCRIPT, STEP_MARK, Stopper
 from rigrun.process.keeper import Exit, Leftovers
 from rigrun.process.sandbox import HostSandbox, Watch
@@ -75,8 +75,10 @@ class ContainerSandbox:
             )
         uid, gid, self._shell, *owner = text.split()
         self._user = (int(uid), int(gid))
-        self._mirror = Mirror(host, watch, engine, container, layout.mirror, self._user)
-        self._paths = ContainerPaths(facts, layout.shared, self._mirror)
+        mounts = mounts_in(facts)
+        targets = [mount.target for mount in mounts]
+        self._mirror = Mirror(host, watch, engine, container, layout.mirror, self._user, targets)
+        self._paths = ContainerPaths(mounts, layout.shared, self._mirror)
         self._brought: dict[Path, list[str]] = {}
         self._owner = owner[0] if owner else f"{os.geteuid()}:{os.getegid()}"
         self._is_owner = self._owner.startswith(f"{uid}:")
@@ -167,26 +169,24 @@ class ContainerSandbox:
         return structs.replace(leftovers, stopped=stopped)
 
     def _hand_to_host(self) -> None:
-        # Root could do without, but git refuses to work in another user's repository.
-        if self._used_last == "container" and not self._is_owner:
-            self._give(self._owner, self._layout.shared)
+        if self._used_last == "container" and os.geteuid() and not self._is_owner:
+            self._give(self._owner)
         self._used_last = "host"
 
     def _hand_to_container(self) -> None:
         self._mirror.put_back()
         if self._user[0] and not self._is_owner:
+            # Whoever owns them, rigrun and the container's background processes both go on writing.
             layout = self._layout
-            open_to_all([layout.private])
-            # Only an owner may chmod, as scripts do to what was checked out.
-            rest = [folder for folder in layout.shared if folder != layout.private]
-            if self._used_last == "host" and not self._give("{}:{}".format(*self._user), rest):
-                open_to_all(rest)
+            open_to_all(layout.shared if self._used_last == "host" else [layout.private])
+            if self._used_last == "host":
+                self._give("{}:{}".format(*self._user))  # Only an owner may chmod.
         self._used_last = "container"
 
-    def _give(self, owner: str, folders: Sequence[Path]) -> bool:
+    def _give(self, owner: str) -> None:
         spared = "".join(f"\n{path}\n" for path in self._paths.covered)
-        script = ["sh", "-c", GIVE_SCRIPT, "sh", owner, spared, *map(str, folders)]
-        return not self._engine.attempt("exec", "--user=0", self._id, *script, patience=600)[0]
+        script = ["sh", "-c", GIVE_SCRIPT, "sh", owner, spared, *map(str, self._layout.shared)]
+        self._engine.attempt("exec", "--user=0", self._id, *script, patience=600)
 
 
 def _is_missing(folder: str) -> bool:
