@@ -70,7 +70,7 @@ def test_files_beyond_the_limits_are_refused_in_bounded_memory(project):
     assert {file: words for file, words in expected.items() if words in found[file]} == expected
 
 
-def test_a_deadlock_and_unreadable_container_options_are_errors(project):
+def test_it_finds_a_deadlock_and_unreadable_container_options(project):
     same, varying = "${{ github.workflow }}-${{ github.ref }}", "${{ inputs.name }}"
     project.write(local("lib"), reusable({"a": job()}, concurrency={"group": same}))
     project.write(local("fine"), reusable({"a": job()}, concurrency=varying))
@@ -82,7 +82,7 @@ def test_a_deadlock_and_unreadable_container_options_are_errors(project):
     project.write(WORKFLOW, workflow(jobs, concurrency=same))
     findings = project.rigrun("check", WORKFLOW, "--json").json()["findings"]
     assert [(each["level"], each["file"][-6:], each["message"][:10]) for each in findings] == [
-        ("error", "ci.yml", "A deadlock"),
+        ("warning", "ci.yml", "A deadlock"),
         ("error", "ci.yml", "'2' in a c"),
-        ("error", "ib.yml", "A deadlock"),
+        ("warning", "ib.yml", "A deadlock"),
     ]

@@ -448,8 +448,9 @@ def test_a_failed_install_shows_why_and_is_not_kept(site):
 
 
 def test_a_failed_build_shows_the_end_of_its_output_and_where_the_rest_is(site):
+    # All on one stream, since uv passes on a build's stdout and stderr in no fixed order.
     site.write_source(
-        before="print(*range(1000, 1200), sep='\\n', flush=True); sys.exit('no nvcc')"
+        before="print(*range(1000, 1200), sep='\\n', file=sys.stderr); sys.exit('no nvcc')"
     )
     message = site.refusal(RigrunError, wheel=".")
     assert "no nvcc" in message

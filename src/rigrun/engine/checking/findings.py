@@ -14,6 +14,7 @@ Level: TypeAlias = Literal["error", "warning"]
 # Those of warnings. An error's is "invalid".
 RULES = (
     "action-input",
+    "deadlock",
     "fixed-container-name",
     "fixed-mask",
     "fixed-port",

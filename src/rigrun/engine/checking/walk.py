@@ -103,14 +103,16 @@ class Walk:
     def _job(self, job: Job, plan: Plan, site: _Site, is_valid: bool) -> None:
         for problem in job.unsupported:
             self._findings.warn("unsupported", problem, plan.file)
-        for problem in (*container_problems(job), *deadlocks([plan.concurrency], job.concurrency)):
+        for problem in container_problems(job):
             self._findings.error(problem, plan.file)
+        for problem in deadlocks([plan.concurrency], job.concurrency):
+            self._findings.warn("deadlock", problem)
         if job.call:
             call = ActionCall(job.call.name, job.call.version, job.call.place)
             if called := self._call(job, call, site):
                 for asked in (called.concurrency, *(each.concurrency for each in called.jobs)):
                     for problem in deadlocks([plan.concurrency, job.concurrency], asked):
-                        self._findings.error(problem)
+                        self._findings.warn("deadlock", problem)
             return
         machine = Machine()
         if is_valid:
