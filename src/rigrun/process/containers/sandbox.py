@@ -23,6 +23,7 @@ from rigrun.process.streams import Reader
 
 # As process 1, a shell reaps orphans. It also outlasts a step's `pkill tail`.
 IDLE = ("sh", "-c", "while tail -f /dev/null; [ $? -gt 128 ]; do :; done")
+_HELPERS = ("conmon ", "podman ")  # They outlast an `exec`, and are no leftovers of a step.
 # Prints the container's user, whether it has bash, and whom it takes for the owner of a folder.
 _PROBE = """
 while read -r key id _; do case $key in Uid: | Gid:) echo "$id" ;; esac; done < /proc/self/status
@@ -165,7 +166,7 @@ class ContainerSandbox:
         self._open_files.close()
         self._hand_to_host()  # Quicker than the container that would clean up otherwise.
         leftovers = self._host.close(watch)
-        stopped = tuple(name for name in leftovers.stopped if not name.startswith("conmon "))
+        stopped = tuple(name for name in leftovers.stopped if not name.startswith(_HELPERS))
         return structs.replace(leftovers, stopped=stopped)
 
     def _hand_to_host(self) -> None:
