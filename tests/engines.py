@@ -21,6 +21,7 @@ from tests.shared import missing
 IMAGE = "localhost/tiny:1"  # The host's shell tools and git, and neither Python nor node.
 NO_BASH = "localhost/no-bash:1"
 NOT_ROOT = "localhost/not-root:1"
+_PODMAN_RUN = "/run/containers"
 _SHELL = ("sh", "tail", "cat", "sleep")
 _TOOLS = ("bash", "env", "ls", "mkdir", "chmod", "chown", "stat", "id", "touch", "df", "rm")
 _TOOLS += ("git", "getent", "setsid", "uname", "dirname", "realpath", "basename", "ln")
@@ -49,14 +50,19 @@ class Engine:
         self.cgroup = f"rigtest-{os.getpid()}-{name}"
         stack.callback(self._remove_cgroups)
         # The namespace lasts as long as this does, which is no longer than the tests.
-        script = "ip link set lo up && echo && exec cat"
+        script, spaces = "ip link set lo up && echo && exec cat", {"--net": "net"}
+        if name == "podman":
+            # Root's Podmans would all share one name server, which answers in only one namespace.
+            script = f"mkdir -p {_PODMAN_RUN} && mount -t tmpfs none {_PODMAN_RUN} && {script}"
+            spaces["--mount"] = "mnt"
         holder = subprocess.Popen(
-            ["unshare", "--net", "sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            ["unshare", *spaces, "sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
         stack.enter_context(holder)
         if not holder.stdout.readline():
             missing("cannot make a network namespace")
-        self.inside = [shutil.which("nsenter"), f"--net=/proc/{holder.pid}/ns/net"]
+        self.inside = [shutil.which("nsenter"), "--wd=."]
+        self.inside += [f"{flag}=/proc/{holder.pid}/ns/{kind}" for flag, kind in spaces.items()]
         self.env = {}
         stack.callback(self._unmount)
         (self._start_dockerd if name == "docker" else self._set_up_podman)(stack)
