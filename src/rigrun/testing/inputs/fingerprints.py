@@ -46,7 +46,9 @@ _LARGEST_TO_READ = 64 << 20  # Of data outside the project, such as weights.
 _COARSEST_CLOCK = 2.0  # A file that is younger could change again without a new time.
 _DESCRIBE = "import sys; print(ascii((sys.version, sys.prefix, sys.path[1:])))"
 
-Digests = dict[str, tuple[str, str]]  # By path: a file's size and times, and its digest then.
+Digests = dict[
+    str, tuple[str, str]
+]  # By path: a file's inode, size and times, and its digest then.
 
 
 class Fingerprints:
@@ -116,7 +118,8 @@ class Fingerprints:
             return f"{kind}:{size}:{changed}"
         try:
             status = os.stat(path)
-            stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+            # Files of one checkout have the same times, and a link may lead to another of them.
+            stamp = f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
             known, digest = self._digests.get(path, ("", ""))
             if known != stamp:
                 with open(path, "rb") as file:

@@ -52,4 +52,5 @@ def shown(subject: str) -> str:
     """As a user would write it."""
     if subject == PROJECT:
         return "the project's folder"
-    return unquote(subject).removeprefix(f"{PROJECT}/").replace("{home}", "~", 1)
+    path = re.sub(r"^\{python\}/(.*/(?=site-packages/))?", "", unquote(subject))
+    return path.removeprefix(f"{PROJECT}/").replace("{home}", "~", 1)

@@ -1,0 +1,54 @@
+"""`rigrun test --affected` in a checkout that has symbolic links."""
+
+import contextlib
+import os
+import sys
+
+from rigrun.testing.inputs import fingerprints
+from rigrun.testing.inputs.facts import Question
+from rigrun.testing.inputs.opens import OpenWatcher
+from rigrun.testing.inputs.places import shown
+
+
+def relink(link, target):
+    link.unlink(missing_ok=True)
+    link.symlink_to(target)
+
+
+def test_a_link_to_another_file_of_the_same_size_and_times_is_a_change(tmp_path, monkeypatch):
+    """git writes many files within one tick of the kernel's clock."""
+    real = os.stat
+
+    def in_one_tick(path, **options):
+        return os.stat_result((*real(path, **options)[:7], 0, 0, 0), times)
+
+    times = {"st_ctime": 0.0, "st_mtime_ns": 0, "st_ctime_ns": 0}
+    digests = {}
+    machine = fingerprints.Fingerprints(tmp_path, sys.executable, os.environ, "", digests)
+    monkeypatch.setattr(os, "stat", in_one_tick)
+    answers = set()
+    for name in "ab":
+        (tmp_path / name).write_text(name)
+        relink(tmp_path / "current", name)
+        answers.add(machine.answer_afresh(Question("file", "{project}/current")))
+    assert digests
+    assert len(answers) == 2
+
+
+def test_a_file_that_native_code_opens_counts_under_each_of_its_names(tmp_path):
+    (tmp_path / "v1").mkdir()
+    (tmp_path / "blob").touch()
+    (tmp_path / "unread").touch()
+    links = {"v1/weights": "../blob", "latest": "v1", "other": "unread", "loop": "loop", "top": "."}
+    for link, target in links.items():
+        relink(tmp_path / link, target)
+    with contextlib.closing(OpenWatcher(str(tmp_path))) as opens:
+        mark = opens.mark()
+        (tmp_path / "latest/weights").read_bytes()
+        names = {os.path.relpath(path, tmp_path) for path in opens.since(mark)}
+    assert names == {"blob", "v1/weights", "latest/weights"}
+
+
+def test_a_file_of_the_environment_is_shown_without_a_placeholder():
+    assert shown("{python}/lib/python3.9/site-packages/pk/a.py") == "site-packages/pk/a.py"
+    assert shown("{python}/lib/libz.so") == "lib/libz.so"
