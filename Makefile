@@ -46,6 +46,7 @@ bench: compiled
 	$(BIN)/python benchmarks/sampling.py
 	$(BIN)/python benchmarks/launch.py
 	$(BIN)/python benchmarks/commands.py
+	$(BIN)/python benchmarks/large_inputs.py
 	$(BIN)/python benchmarks/synthetic_suites.py
 	$(BIN)/python benchmarks/history.py
 	$(BIN)/python benchmarks/dashboard.py
