@@ -169,13 +169,13 @@ class Artifacts:
             real_path = functools.cache(os.path.realpath)  # Thousands of files may share a folder.
             for file in files:
                 check_path(file.path)
-                path = base / file.path
+                path = f"{base}/{file.path}"
                 # A link in the place of the file itself is replaced, not followed.
                 real = real_path(os.path.dirname(path))
                 if not os.path.join(real, "").startswith(os.path.join(top, "")):
                     raise RigrunError(
                         f"'{file.path}' of artifact '{artifact.name}' would be written outside "
-                        f"{target}, because {path.parent} leads to {real}",
+                        f"{target}, because {os.path.dirname(path)} leads to {real}",
                         "Remove the symbolic link, or download to another path.",
                     )
                 label = f"'{file.path}' of artifact '{artifact.name}'"

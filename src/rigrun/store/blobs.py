@@ -6,16 +6,17 @@ import io
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from rigrun.model.errors import RigrunError
 from rigrun.process.output.pipes import write_all
-from rigrun.store.records import PARTIAL, aside, clear_abandoned, renew
+from rigrun.store.records import PARTIAL, aside, clear_abandoned, name_aside, renew
 
 _CHUNK = 1 << 20
 _FICLONE = 0x40049409
+_DIGEST = re.compile("[0-9a-f]{64}")
 
 
 class Blobs:
@@ -26,14 +27,17 @@ class Blobs:
         self._check = check
 
     def path(self, digest: str) -> Path:
-        if not re.fullmatch("[0-9a-f]{64}", digest):
+        return Path(self._place(digest))
+
+    def _place(self, digest: str) -> str:
+        """As `path`. For a small file, making a few Path objects takes as long as the copy."""
+        if not _DIGEST.fullmatch(digest):
             raise RigrunError(f"'{digest}' is not a SHA-256 digest")
-        return self._folder.joinpath(digest[:2], digest)
+        return f"{self._folder}/{digest[:2]}/{digest}"
 
     def put(self, source: BinaryIO) -> tuple[str, int]:
         """Store a stream; return its digest and size."""
-        with self.aside() as partial:
-            digest, size = self._copy(source, partial, 0o444)
+        with self._copy(source, str(self._folder), 0o444) as (partial, digest, size):
             self.keep(partial, digest)
         return digest, size
 
@@ -41,13 +45,13 @@ class Blobs:
         """Where to write a file for `keep`."""
         return aside(self._folder, kind)
 
-    def keep(self, partial: Path, digest: str) -> None:
+    def keep(self, partial: Path | str, digest: str) -> None:
         if not self.holds(digest):
-            path = self.path(digest)
+            path = self._place(digest)
             try:
                 os.replace(partial, path)
             except FileNotFoundError:
-                path.parent.mkdir(exist_ok=True)
+                os.makedirs(os.path.dirname(path), exist_ok=True)
                 os.replace(partial, path)
 
     def partials(self, kind: str = "") -> Iterator[Path]:
@@ -55,11 +59,11 @@ class Blobs:
 
     def holds(self, digest: str) -> bool:
         """Whether it has a sound copy, which then counts as just uploaded."""
-        return self._is_sound(self.path(digest), digest) and self.renew(digest)
+        return self._is_sound(digest) and self.renew(digest)
 
     def renew(self, digest: str) -> bool:
         """False if it is gone. gc spares a recent blob, which a record is about to name."""
-        return renew(self.path(digest))
+        return renew(self._place(digest))
 
     def clear_abandoned(self) -> None:
         clear_abandoned(self.partials())
@@ -80,16 +84,20 @@ class Blobs:
             raise self._corrupt(digest, label)
         return data
 
-    def copy_out(self, digest: str, target: Path, label: str, *, executable: bool = False) -> None:
+    def copy_out(
+        self, digest: str, target: Path | str, label: str, *, executable: bool = False
+    ) -> None:
         """Put a copy at `target`, replacing any file or link there. `label` names it in errors."""
-        with self._open(digest, label) as blob, aside(target.parent) as partial:
-            if self._copy(blob, partial, 0o777 if executable else 0o666)[0] != digest:
+        folder, mode = os.path.dirname(target) or ".", 0o777 if executable else 0o666
+        with self._open(digest, label) as blob, self._copy(blob, folder, mode) as copy:
+            partial, copied, _ = copy
+            if copied != digest:
                 raise self._corrupt(digest, label)
             os.replace(partial, target)
 
     def _open(self, digest: str, label: str) -> BinaryIO:
         try:
-            return open(self.path(digest), "rb", buffering=0)
+            return open(self._place(digest), "rb", buffering=0)
         except FileNotFoundError:
             raise RigrunError(
                 f"{label} is missing from the store: there is no {self.path(digest)}",
@@ -102,15 +110,21 @@ class Blobs:
             "Run the job that uploaded it again, which repairs the store, and check the disk.",
         )
 
-    def _copy(self, source: BinaryIO, target: Path, mode: int) -> tuple[str, int]:
-        """Copy to a new file. The digest is the copy's, even if the source is still changing."""
-        descriptor = os.open(target, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
-        with open(descriptor, "r+b", buffering=0) as copy:
-            return self._hash(copy) if reflink(source, copy) else self._hash(source, copy)
+    @contextmanager
+    def _copy(self, source: BinaryIO, folder: str, mode: int) -> Iterator[tuple[str, str, int]]:
+        """Copy to a name aside in a folder, and give that name with the digest and the size.
 
-    def _is_sound(self, path: Path, digest: str) -> bool:
+        The digest is the copy's, even if the source is still changing.
+        """
+        with name_aside(folder) as partial:
+            descriptor = os.open(partial, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+            with open(descriptor, "r+b", buffering=0) as copy:
+                hashed = self._hash(copy) if reflink(source, copy) else self._hash(source, copy)
+            yield partial, *hashed
+
+    def _is_sound(self, digest: str) -> bool:
         try:
-            with open(path, "rb", buffering=0) as blob:
+            with open(self._place(digest), "rb", buffering=0) as blob:
                 return self._hash(blob)[0] == digest
         except FileNotFoundError:
             return False

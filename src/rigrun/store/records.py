@@ -26,13 +26,21 @@ Record = TypeVar("Record", bound=VersionedRecord)
 @contextmanager
 def aside(folder: Path, kind: str = "") -> Iterator[Path]:
     """An unused name in a folder. Whatever still has that name at the end is removed."""
+    with name_aside(str(folder), kind) as path:
+        yield Path(path)
+
+
+@contextmanager
+def name_aside(folder: str, kind: str = "") -> Iterator[str]:
+    """As `aside`, for callers that write so many files that Path objects would slow them down."""
     if not os.path.isdir(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{PARTIAL}{kind}{os.urandom(8).hex()}"
+        os.makedirs(folder, exist_ok=True)
+    path = f"{folder}/{PARTIAL}{kind}{os.urandom(8).hex()}"
     try:
         yield path
     finally:
-        path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            os.unlink(path)
 
 
 def clear_abandoned(partials: Iterable[Path]) -> None:

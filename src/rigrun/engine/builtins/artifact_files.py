@@ -1,8 +1,7 @@
 """Moves files between a job and its run's artifacts, for actions and tasks alike."""
 
 import os
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rigrun.engine.builtins.context import ActionContext, warn
@@ -14,24 +13,9 @@ from rigrun.process.sandbox import Unreachable
 from rigrun.store.artifacts import Artifacts, IfExists
 from rigrun.workflow.commands import Print
 
-_HEED_STOP = 0.01  # Seconds.
-
 
 def open_store(context: ActionContext) -> Artifacts:
-    return Artifacts(context.home, context.run.id, _now_and_then(context), context.origin)
-
-
-def _now_and_then(context: ActionContext) -> Callable[[], None]:
-    """As `stop_if_asked`, which at every read of a small file would be a sixth of the work."""
-    due = 0.0
-
-    def check() -> None:
-        nonlocal due
-        if (now := time.monotonic()) >= due:
-            context.stop_if_asked()
-            due = now + _HEED_STOP
-
-    return check
+    return Artifacts(context.home, context.run.id, context.stop_if_asked, context.origin)
 
 
 def find(

@@ -1,6 +1,7 @@
 """Runs a built-in action as a step."""
 
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +18,8 @@ from rigrun.model.events import Artifact, ArtifactDeleted, ArtifactStored
 from rigrun.model.plan import ActionCall
 from rigrun.workflow.commands import Annotate, Command, RunTask
 from rigrun.workspace.snapshot.sources import SourceStore
+
+_HEED_STOP = 0.01  # Seconds.
 
 
 def built_in_inputs(run: StepRun, call: ActionCall, action: Action) -> dict[str, str]:
@@ -68,6 +71,7 @@ class _ActionContext:
         self.home = job.folder.home
         self.settings = job.settings
         self.origin = job.origin
+        self._next_look = 0.0
 
     def source(self) -> SourceStore:
         return open_source(self._job)
@@ -101,7 +105,7 @@ class _ActionContext:
 
     def run_program(self, argv: Sequence[str], cwd: str, *, fails_on_stderr: bool = False) -> None:
         step = self._step
-        self.stop_if_asked()
+        stop_if_asked(self._job)
         with step.step_files():
             run_program(step, argv, cwd, self._whole_env, fails_on_stderr=fails_on_stderr)
         if step.reason:
@@ -114,7 +118,10 @@ class _ActionContext:
             yield self.step_path(path)
 
     def stop_if_asked(self) -> None:
-        stop_if_asked(self._job)
+        # Actions ask at every read of a small file, and a look costs about as much as that read.
+        if (now := time.monotonic()) >= self._next_look:
+            stop_if_asked(self._job)
+            self._next_look = now + _HEED_STOP
 
     def apply(self, command: Command) -> None:
         self._step.apply(command)
