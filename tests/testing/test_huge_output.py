@@ -101,6 +101,29 @@ def pytest_runtest_makereport():
     assert suite.run().outcomes == {"test_a": "failed"}
 
 
+def test_the_log_file_is_whole_and_is_not_held_in_memory(suite):
+    conftest = """
+import resource
+def peak(): return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+def pytest_sessionstart(session): session.before = peak()
+def pytest_sessionfinish(session):
+    with open("growth", "a") as file: print(peak() - session.before, file=file)
+"""
+    suite.project.write("conftest.py", conftest)
+    # Its letters have three bytes each, so a copy in chunks is bound to split some.
+    body = """
+    def test_flood(): flood(logging.warning, 1000)
+    def test_after(): logging.warning(chr(0x20AC) * 1_000_000)
+    """
+    suite.add(a=FLOOD + body)
+    suite.run("--", "--log-file=run.log", "--log-file-format=%(message)s").passed()
+    flood = ["the first words", *["x" * (WIDTH - 1)] * 1000, "the last words"]
+    logged = (suite.project.root / "run.log").read_text().splitlines()
+    assert logged == [*flood, chr(0x20AC) * 1_000_000]
+    growths = (suite.project.root / "growth").read_text().split()
+    assert max(map(int, growths)) < 1000 * WIDTH / 2
+
+
 def test_shortening_twice_counts_all_that_is_missing():
     text = "".join(map(str, range(10_000)))
     assert ends_of(ends_of(text, 4000), 400) == ends_of(text, 400)

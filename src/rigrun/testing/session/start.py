@@ -53,6 +53,7 @@ class SessionSpec(Struct, frozen=True, kw_only=True):
     limit: float | None = START_UP  # The seconds that it is expected to hold GPUs, at most.
     can_requeue: bool = False
     is_recorded: bool = True  # What it uses.
+    is_remote: bool = False  # The controller is on another machine.
 
 
 class Observer(Struct, frozen=True, kw_only=True):
@@ -186,9 +187,12 @@ def open_session(
             argv = interpreter.argv("session")
             worker.start(group, argv, interpreter.folder, env, base, session.terminal)
             stack.callback(worker.close)
+            # The controller copies the log when the session, and so its folder, is gone.
+            logs = folder if session.is_remote else interpreter.sessions
             places = {
                 "basetemp": str(temporary[rank]),
-                "log": str(folder / f"{rank}.log"),
+                "log": str(logs / f"{number}-{rank}.log"),
+                "is_remote": session.is_remote,
                 "input_log": input_log,
                 "pretend": session.pretend,
                 "is_unleased": session.is_unleased,

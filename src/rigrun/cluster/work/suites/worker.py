@@ -128,7 +128,7 @@ def _run(task: Task, own: SuiteCopy, unit: Unit) -> UnitResult:
 
 def _session(task: Task, own: SuiteCopy, unit: Unit) -> SessionSpec:
     session = session_of(unit, own.refusal)
-    return structs.replace(session, need=task.on_reserved_cards(session.need))
+    return structs.replace(session, need=task.on_reserved_cards(session.need), is_remote=True)
 
 
 def run_ranks(task: Task, *, suite: Suite, unit: Unit, run_id: str) -> None:

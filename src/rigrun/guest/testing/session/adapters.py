@@ -5,7 +5,6 @@ The differential tests run each of these against the plugin's newest release.
 
 from __future__ import annotations
 
-import contextlib
 import glob
 import json
 import os
@@ -20,6 +19,7 @@ from ...inputs.recorder import recorder
 from ..variables import under
 from . import snapshots
 from .isolation import Wrapper
+from .log_file import ControllerLog, WorkerLog
 from .transcript import Entry
 from .xdist import WORKER
 
@@ -32,8 +32,7 @@ class InWorker:
     """A pytest plugin. `entries` gives what the controller's copies of the plugins have to know."""
 
     def __init__(self, order: dict[str, Any]) -> None:
-        self._log_path = order["log"]
-        self._log_read = 0
+        self._log = WorkerLog(order["log"], is_remote=order["is_remote"])
         self._passed = order.get("passed", ())
         self._listed = {id: at for at, id in enumerate(order.get("listed", ()))}
         self._told: set[object] = set()
@@ -43,7 +42,7 @@ class InWorker:
     def pytest_cmdline_main(self, config: pytest.Config) -> Wrapper:
         self._config = config
         if _log_file(config):
-            config.option.log_file = self._log_path
+            config.option.log_file = self._log.path
         if module := sys.modules.get("pytest_rerunfailures"):
             # That is for rerunning crashes through xdist's scheduler, by a socket to its machine.
             vars(module)["HAS_PYTEST_HANDLECRASHITEM"] = False
@@ -103,12 +102,8 @@ class InWorker:
         benchmarks = getattr(self._config, "_benchmarksession", None)
         while benchmarks and benchmarks.benchmarks:
             entries.append(("benchmark", _describe_benchmark(benchmarks.benchmarks.pop(0))))
-        if self._config.getoption("log_file", None) == self._log_path:
-            with contextlib.suppress(OSError), open(self._log_path, "rb") as file:
-                file.seek(self._log_read)
-                if data := file.read():
-                    self._log_read += len(data)
-                    entries.append(("log", data))
+        if self._config.getoption("log_file", None) == self._log.path:
+            entries += self._log.entries()
         return entries
 
 
@@ -228,6 +223,7 @@ class InController:
     def __init__(self, config: pytest.Config) -> None:
         self.suite_properties: dict[tuple[str, str], None] = {}
         self.snapshots = snapshots.Gathered(config)
+        self.log = ControllerLog()
         self._has_rerun = False
         self._config = config
 
@@ -255,8 +251,7 @@ class InController:
         elif kind == "suite-property":
             self.suite_properties[value] = None
         elif kind == "log" and (plugin := config.pluginmanager.get_plugin("logging-plugin")):
-            stream = vars(plugin)["log_file_handler"].stream
-            stream.write(value.decode(errors="replace"))
+            self.log.copy(value, vars(plugin)["log_file_handler"].stream)
 
     def prepare_to_finish(self, coverage: list[str], *, is_whole: bool) -> None:
         """`is_whole` says that every test which pytest would have run has reported."""

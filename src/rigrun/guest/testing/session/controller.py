@@ -141,6 +141,7 @@ class ControllerPlugin:
                 ids += [value[0]] if kind in ("start", "verdict") else []
                 self._player.play(kind, value)
                 self._adapters.play(kind, value)
+        self._adapters.log.remove_copied()
         if node := self._nodes.get(id):
             hook = self._adapters.node_hook
             hook("pytest_xdist_node_collection_finished")(node=node, ids=ids)
