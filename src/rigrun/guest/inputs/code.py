@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from _thread import get_ident
+from itertools import takewhile
 from os import getpid
 from types import CodeType, FunctionType, ModuleType
 
@@ -22,6 +24,7 @@ REFLECTION = {
     "subclasses": frozenset({"__subclasses__"}),
 }
 _ANY_REFLECTION = frozenset().union(*REFLECTION.values())
+_READS_SIGNATURES = "_signature_from_function"  # In inspect.
 _IS_A_FUNCTION = 0x2  # CO_NEWLOCALS
 
 
@@ -30,9 +33,12 @@ class CodeWatcher:
         self._log = log
         self._files = files
         self._calls: FirstCalls | None = None
-        self._executed: dict[str, str] = {}  # Code may name its file from an earlier folder.
+        # The project's modules. Code may name its file from an earlier folder.
+        self._executed: dict[str, str] = {}
         self._modules: set[str] = set()
-        self._wanted: dict[str, set[str]] = {}  # By folder: the names that imports looked for.
+        # One text, since a fork copies the page of each object that it touches.
+        self._top_level_names = ""
+        self._threads_reading_code: set[int] = set()
         self.audited: dict[str, Callable[..., None]] = {
             "exec": self._on_exec,
             "object.__getattr__": self._on_attribute,
@@ -48,19 +54,16 @@ class CodeWatcher:
     ) -> None:
         """It finds nothing. A file of this name that appears in one of the folders is a change."""
         if self._log.path:
-            self._note_search(sys.path if path is None else path, {name.rpartition(".")[2]})
+            self._note_search(sys.path if path is None else path, name.rpartition(".")[2])
 
     def invalidate_caches(self) -> None:
         """importlib asks every finder to."""
 
-    def _note_search(self, folders: Iterable[str], names: set[str]) -> None:
+    def _note_search(self, folders: Iterable[str], names: str) -> None:
+        """The names are joined by slashes."""
         for folder in folders:
             if isinstance(folder, str) and not is_installed(f"{folder}/"):
-                path = absolute(folder)
-                wanted = self._wanted.setdefault(path, set())
-                if new := names - wanted:
-                    wanted |= new
-                    self._log.add("imports", path, tuple(new))
+                self._log.add_once("imports", absolute(folder), names)
 
     def note_fork(self) -> None:
         if self._calls and not self._calls.reports_at_once:
@@ -70,26 +73,40 @@ class CodeWatcher:
         """Notes what no event has shown."""
         if self._calls:
             self._calls.collect()
-        modules = sys.modules.copy()
+        self.note_modules()
         # A fork server found these before the session added its own folders to sys.path.
-        self._note_search(sys.path, {name for name in modules if "." not in name})
-        for name in modules.keys() - self._modules:
+        self._note_search(sys.path, self._top_level_names[1:])
+
+    def note_modules(self) -> None:
+        """Also those that were imported while nothing was recorded."""
+        for name, module in self._new_modules():
+            self._modules.add(name)
+            if "." not in name:
+                self._top_level_names += f"/{name}"
             # Asking the module itself could make a lazy one import something.
-            if issubclass(type(module := modules[name]), ModuleType):
+            if issubclass(type(module), ModuleType):
                 path = object.__getattribute__(module, "__dict__").get("__file__")
                 if isinstance(path, str) and path.startswith("/") and path not in self._executed:
                     self._files.note("file", absolute(path))
-        self._modules.update(modules)
+
+    def _new_modules(self) -> list[tuple[str, object]]:
+        """They are at the end of sys.modules, which spares a fork touching thousands of others."""
+        while True:
+            try:
+                newest_first = reversed(sys.modules.items())
+                return list(takewhile(lambda each: each[0] not in self._modules, newest_first))
+            except RuntimeError:  # Another thread has imported one meanwhile.
+                continue
 
     def _on_exec(self, code: object) -> None:
         if not isinstance(code, CodeType) or not code.co_filename.endswith(".py"):
             return
         if code.co_filename.startswith("<"):  # It was generated.
             return
-        path = self._executed[code.co_filename] = absolute(code.co_filename)
-        if is_installed(path):
+        if is_installed(path := absolute(code.co_filename)):
             self._files.note("file", path)
             return
+        self._executed[code.co_filename] = path
         self._files.note("module", path)
         if not self._calls:
             self._calls = first_calls(self._note_function)
@@ -110,15 +127,18 @@ class CodeWatcher:
 
     def _on_attribute(self, subject: object, name: str) -> None:
         """TorchScript, Dynamo, Triton, Numba and cloudpickle use a function without running it."""
-        if type(subject) is FunctionType and (frame := caller(2)):
-            # Reading the code here would come back to this hook.
-            is_nested = frame.f_globals is globals()
-            if not is_nested and (code := subject.__code__).co_filename in self._executed:
-                path = self._executed[code.co_filename]
-                if not is_installed(path):
-                    is_for_signature = frame.f_code.co_name == "_signature_from_function"
-                    kind = "signature" if is_for_signature or name != "__code__" else "function"
-                    self._log.add_once(kind, path, code.co_firstlineno)
+        reading, thread = self._threads_reading_code, get_ident()
+        if type(subject) is not FunctionType or not self._executed or thread in reading:
+            return
+        reading.add(thread)  # Reading the code comes back to this hook.
+        try:
+            code = subject.__code__
+        finally:
+            reading.discard(thread)
+        if (path := self._executed.get(code.co_filename)) and (frame := caller(2)):
+            is_for_signature = name != "__code__" or frame.f_code.co_name == _READS_SIGNATURES
+            kind = "signature" if is_for_signature else "function"
+            self._log.add_once(kind, path, code.co_firstlineno)
 
     def _on_new_code(self, instructions: object, file: str, *_: object) -> None:
         """Dynamo runs a rewritten copy of a function in its place, and never the original."""

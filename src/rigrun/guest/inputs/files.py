@@ -18,7 +18,6 @@ from .stand_ins import StandIn
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import FrameType
     from typing import Any
 
 # Python and pytest keep these for themselves, and they come and go.
@@ -34,6 +33,7 @@ _FINDERS = (
     "pkg_resources",
     "_pytest.config",
 )
+_READS_BYTECODE = (*_IMPORTERS, "_pytest.assertion")
 _READS_SETTINGS = ("_pytest.config.findpaths", "iniconfig")
 _SECOND = 10**9
 
@@ -93,14 +93,14 @@ class FileWatcher:
         if _is_input(path) and self._log.is_new(kind, path):
             self._log.add(kind, path, state_of(path))
 
-    def _on_probe(self, arguments: Any, options: Any, frame: FrameType | None) -> None:
+    def _on_probe(self, arguments: Any, options: Any) -> None:
         if not self._log.path:
             return
         name, folder = arguments[0] if arguments else options.get("path"), options.get("dir_fd")
         path = absolute(name) if folder is None else _below(folder, name)
         if self._log.has("probe", path):  # That covers all that "settings" would.
             return
-        if path and not is_installed(path) and (user := user_of(frame)):
+        if path and not is_installed(path) and (user := user_of(caller(2))):
             self.note("settings" if user.startswith(_READS_SETTINGS) else "probe", path)
 
     def note_mapped_files(self) -> None:
@@ -119,8 +119,8 @@ class FileWatcher:
 
     def _on_open(self, name: object, mode: object, flags: int) -> None:
         path = absolute(name)
-        if path.endswith(".pyc") and not is_installed(path) and _is_bytecode_cache(path):
-            if user_of(caller(2)).startswith((*_IMPORTERS, "_pytest.assertion")):
+        if path.endswith(".pyc") and _is_bytecode_cache(path):
+            if not is_installed(path) and user_of(caller(2)).startswith(_READS_BYTECODE):
                 _remove_doubtful_bytecode(path)
         elif _is_input(path) and (user := user_of(caller(2))):
             self._note_open(path, flags, user)

@@ -94,7 +94,7 @@ def is_installed(path: str) -> bool:
 def absolute(path: object) -> str:
     """Empty for a descriptor, and for whatever else names no file."""
     try:
-        text = str.__str__(fsdecode(path))  # type: ignore[arg-type]
+        text = path if type(path) is str else str.__str__(fsdecode(path))  # type: ignore[arg-type]
         return normpath(text if text.startswith("/") else join(getcwd(), text))
     except (TypeError, OSError):
         return ""

@@ -24,6 +24,7 @@ class InputRecorder:
         self._outside = OutsideWatcher(self._log, self._files)
         self._last_path = ""
         self._children_before = 0
+        self._has_read_maps = False
 
     def begin(self, path: str) -> None:
         """For a fork server or a session, which must call `flush`. With no path, it stays off."""
@@ -42,8 +43,9 @@ class InputRecorder:
         if not parent:
             self._install()
         self._log.begin(path, buffered=buffered)
-        self._outside.has_children = False
+        self._outside.has_children = self._has_read_maps = False
         self._children_before = getrusage(RUSAGE_CHILDREN).ru_minflt
+        self._code.note_modules()
         return parent
 
     def _install(self) -> None:
@@ -65,7 +67,7 @@ class InputRecorder:
         sys.addaudithook(audit)
         vars(os)["_exit"] = StandIn("_exit", self._on_exit)
         os.register_at_fork(after_in_child=self._after_fork)
-        atexit.register(self.flush)
+        atexit.register(self._flush_at_exit)
 
     def _on_exec(self, *arguments: object) -> None:
         self._outside.note_program(*arguments)
@@ -73,22 +75,28 @@ class InputRecorder:
 
     def _on_exit(self, *_: object) -> None:
         try:
-            self.flush()
+            self._flush_at_exit()
         except BaseException:  # A signal's handler must not keep the process alive.
             return
 
     def _after_fork(self) -> None:
         self._log.after_fork()
-        self._children_before = 0
+        self._children_before, self._has_read_maps = 0, False
         self._code.note_fork()
 
-    def flush(self) -> None:
+    def _flush_at_exit(self) -> None:
+        """Reading the maps is slow, and events show what Python itself loads after the tests."""
+        self.flush(with_maps=not self._has_read_maps)
+
+    def flush(self, *, with_maps: bool = True) -> None:
         """Writes down all that has been used so far. It may be called again."""
         if not self._log.path:
             return
         try:
             self._code.collect()
-            self._files.note_mapped_files()
+            if with_maps:
+                self._files.note_mapped_files()
+                self._has_read_maps = True
             self._outside.note_listeners()
         except Exception as error:  # A test has left something of Python's replaced.
             self._log.add_once("fault", f"at the end: {type(error).__name__}")

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import os
 
-from .log import caller
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import FrameType
     from typing import Any
 
-    Listener = Callable[[tuple[Any, ...], dict[str, Any], FrameType | None], None]
+    Listener = Callable[[tuple[Any, ...], dict[str, Any]], None]
 
 
 class StandIn:
@@ -36,7 +33,7 @@ class StandIn:
         return self.__wrapped__.__self__
 
     def __call__(self, *arguments: object, **options: object) -> object:
-        self._before(arguments, options, caller(1))
+        self._before(arguments, options)
         return self.__wrapped__(*arguments, **options)
 
     def __reduce__(self) -> tuple[object, ...]:

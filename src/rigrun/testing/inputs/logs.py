@@ -54,7 +54,7 @@ class InputLog:
             self._lines.setdefault((kind, self._followed(values[0])), set()).add(values[1])
         elif kind == "imports":
             if path := self._input_at(values[0]):
-                self._wanted.setdefault(path, set()).update(values[1])
+                self._wanted.setdefault(path, set()).update(values[1].split("/"))
         elif kind == "listing":
             if path := self._input_at(values[0]):
                 self._listings.setdefault(path, values[1])
