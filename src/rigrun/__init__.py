@@ -1,6 +1,6 @@
 """CI for machine-learning code on your own GPUs."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Error",
     "LaunchFailed",
