@@ -141,7 +141,7 @@ def run_file(cases, source, rules, parts, counting, is_always_shared):
         session = ModelSession(ModelWorker(cases, unit, is_sharing, counting), is_sharing)
         result = UnitRun(unit, session, refusal, hear, None).run()
         units += result.follow_ups
-        done.append(Done(unit, result, 0, 0))
+        done.append(Done(unit, result, 0))
     return results, history.learn(source, done)
 
 

@@ -3,9 +3,16 @@
 import json
 import os
 import socket
+from types import SimpleNamespace
 
 import pytest
 
+from rigrun.model import events
+from rigrun.model.work import Cancel
+from rigrun.testing.schedule import scheduler
+from rigrun.testing.schedule.policy import Limits
+from rigrun.testing.schedule.time_spent import describe_time
+from rigrun.testing.units import Placement, Rules, SuiteFile, Unit, UnitResult
 from tests.support.gpu_pool import status
 from tests.support.mocks.nvidia import GIB
 from tests.support.project import wait_for
@@ -239,6 +246,29 @@ def test_the_summary_says_where_the_time_went(suite):
     line = suite.run("-j2").passed().record["time_spent"]
     assert ("in tests" in line, line.endswith("shorten test_a.py::test_slow.")) == (True, True), (
         line
+    )
+
+
+def test_a_session_is_timed_from_its_lease_and_not_by_when_it_was_cleaned_up(monkeypatch):
+    """Otherwise it would seem to overlap the session that got its GPU next."""
+    clock = [0]
+    monkeypatch.setattr(scheduler, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+
+    def execute(unit, worker, cancel, emit):
+        clock[0] += 1
+        emit(events.JobStarted(unit.key, "here"))
+        clock[0] += 4 + 2 * (unit.source.file == "a")  # The first one is slow to clean up.
+        return UnitResult(seconds=4)
+
+    limits = Limits(jobs=1, cores=1, gpus=0)
+    schedule = scheduler.Scheduler(
+        execute, lambda need, nodes=1: "", limits, {}, lambda event: None
+    )
+    files = (SuiteFile(file=name, kinds=()) for name in "ab")
+    schedule.run([Unit(source=f, rules=Rules(), placement=Placement()) for f in files], Cancel())
+    assert describe_time(schedule.done, limits, 0, 12).startswith(
+        "Time: 1s before the first file, 8s in tests, 3s waiting for GPUs, imports and reports."
+        " On average, 1.0 files ran at a time."
     )
 
 

@@ -29,15 +29,13 @@ _LONGER_THAN_ANY = 1e7
 class Done(Struct, frozen=True):
     unit: Unit
     result: UnitResult
-    began: float  # By time.monotonic.
-    ended: float
+    began: float  # When it had its lease, by time.monotonic.
 
 
 class _Active(Struct, frozen=True):
     unit: Unit
     kind: Kind
     worker: int
-    began: float
 
 
 class Scheduler:
@@ -64,6 +62,7 @@ class Scheduler:
         self._held: list[Unit] = []  # They wait for a lock.
         self._active: dict[str, _Active] = {}
         self._waiting: dict[str, Kind] = {}
+        self._began: dict[str, float] = {}
         self._passed: list[tuple[str, str]] = []
         self._host_memory: list[int] = []
         self._tasks = TaskPool()
@@ -127,7 +126,7 @@ class Scheduler:
         unit = self._ready(unit, kind)
         taken = {each.worker for each in active}
         worker = next(number for number in itertools.count() if number not in taken)
-        self._active[unit.key] = _Active(unit, kind, worker, time.monotonic())
+        self._active[unit.key] = _Active(unit, kind, worker)
         if kind.gpus or self._limits.machines > 1:
             self._waiting[unit.key] = kind
         if unit.is_interactive and unit.stage > (0, ""):
@@ -165,13 +164,15 @@ class Scheduler:
         def emit(event: Event | Output) -> None:
             self._emit(event)
             if isinstance(event, events.JobStarted):
+                self._began[unit.key] = time.monotonic()
                 self._tasks.post(lambda: self._waiting.pop(unit.key, None))
 
         return self._execute(unit, worker, cancel, emit)
 
     def _finish(self, unit: Unit, result: UnitResult) -> None:
         self._waiting.pop(unit.key, None)
-        began = self._active.pop(unit.key).began
+        del self._active[unit.key]
+        began = self._began.pop(unit.key, time.monotonic())
         self._passed += result.passed
         if summary := result.summary:
             self._host_memory.append(summary.host_memory)
@@ -182,4 +183,4 @@ class Scheduler:
         # Nothing needs these any more, and a large suite has many.
         summary = summary and structs.replace(summary, transcript=b"", workeroutput=b"")
         result = structs.replace(result, follow_ups=(), transcripts={}, summary=summary)
-        self.done.append(Done(structs.replace(unit, listed=()), result, began, time.monotonic()))
+        self.done.append(Done(structs.replace(unit, listed=()), result, began))

@@ -14,7 +14,7 @@ def describe_time(done: Sequence[Done], limits: Limits, began: float, ended: flo
     total = ended - began
     if not done or total < _LEAST_SECONDS:
         return ""
-    first = min(each.ended - each.result.seconds for each in done)
+    first = min(each.began for each in done)
     busy = sum(each.result.seconds for each in done)
     starting = sum(each.result.start_up for each in done)
     idle = total - (first - began) - _covered(done)
@@ -28,7 +28,9 @@ def describe_time(done: Sequence[Done], limits: Limits, began: float, ended: flo
     }
     spent = [f"{_seconds(s)} {what}" for what, s in parts.items() if s >= 0.05 * total]
     gain, advice = max(_gains(done, limits, parts, running))
-    line = f"Time: {', '.join(spent)}, with {at_once:.1f} files at once."
+    line = f"Time: {', '.join(spent)}."
+    if running >= _LEAST_GAIN * total and len(done) > 1:
+        line += f" On average, {at_once:.1f} files ran at a time."
     return (
         f"{line} To save up to {_seconds(gain)}, {advice}." if gain >= _LEAST_GAIN * total else line
     )
@@ -41,7 +43,7 @@ def _seconds(seconds: float) -> str:
 def _covered(done: Sequence[Done]) -> float:
     """The time during which at least one session ran."""
     covered, reached = 0.0, 0.0
-    for start, end in sorted((each.ended - each.result.seconds, each.ended) for each in done):
+    for start, end in sorted((each.began, each.began + each.result.seconds) for each in done):
         covered += max(end - max(start, reached), 0)
         reached = max(reached, end)
     return covered
