@@ -94,6 +94,20 @@ def test_trouble_that_sharing_may_have_caused_gets_a_try_alone(suite, trouble, w
     assert [each.rpartition("-")[2] for each in why_again(done)] == [why]
 
 
+def test_tests_that_take_worker_id_for_their_rank_run_as_the_first_worker(suite):
+    """The larger files start first, and test_a.py keeps gw0 until two others have failed."""
+    ranked = "def test_{0}(worker_id): note('{0}', worker_id); assert worker_id == 'gw0'"
+    holder = "def test_a(): wait_for('b'); wait_for('c')\n" + "#" * 9000
+    suite.add(a=holder, b=ranked.format("b"), c=ranked.format("c"))
+    assert why_again(suite.run("-j2").passed()) == ["worker", "worker"]
+    assert suite.noted("b") == suite.noted("c") == ["gw1", "gw0"]
+
+    # With that evidence, new files do not have to fail first.
+    suite.add(d=ranked.format("d"), e=ranked.format("e"))
+    assert why_again(suite.run("-j4").passed()) == []
+    assert suite.noted("d") == suite.noted("e") == ["gw0"]
+
+
 def test_no_other_failure_gets_a_second_try(suite):
     body = "def test_a():\n    note('tries')\n    assert False, 'wrong'  # Never out of memory."
     suite.add(a=body, b="def test_b(): pass")
@@ -254,7 +268,7 @@ def test_a_session_is_timed_from_its_lease_and_not_by_when_it_was_cleaned_up(mon
     clock = [0]
     monkeypatch.setattr(scheduler, "time", SimpleNamespace(monotonic=lambda: clock[0]))
 
-    def execute(unit, worker, cancel, emit):
+    def execute(unit, cancel, emit):
         clock[0] += 1
         emit(events.JobStarted(unit.key, "here"))
         clock[0] += 4 + 2 * (unit.source.file == "a")  # The first one is slow to clean up.

@@ -243,7 +243,8 @@ class TestEnded(Stamped, frozen=True, tag="test-ended"):
     warnings: int = 0
     attempt: int = 1
     # Why this attempt does not count, and another follows: "retry", or what rigrun may have caused:
-    # "out-of-memory" or "timeout" on a shared card, a clash on a "port", or the tests' "order".
+    # "out-of-memory" or "timeout" on a shared card, a clash on a "port", the tests' "order", or
+    # the number of its "worker".
     superseded: str = ""
     reused: int = 0  # The run that this result is from, if the test has not run again.
 

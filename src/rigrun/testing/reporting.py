@@ -45,11 +45,11 @@ class Reporter:
         ):
             self._results.setdefault(event.key, []).append(event)
 
-    def execute(self, unit: Unit, worker: int, cancel: Cancel, emit: Emit) -> UnitResult:
+    def execute(self, unit: Unit, cancel: Cancel, emit: Emit) -> UnitResult:
         """See Execute."""
-        id, controller = f"gw{worker}", self._controller
+        id, controller = f"gw{unit.worker}", self._controller
         given = self._found[unit.source.environment].workerinput
-        count = max(self._workers, worker + 1)
+        count = max(self._workers, unit.worker + 1)
         result = UnitResult()
         try:
             own = controller.add_worker(id, count) if controller else b""

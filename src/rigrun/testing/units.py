@@ -14,7 +14,9 @@ Variables: TypeAlias = tuple[tuple[str, str | None], ...]  # None unsets one.
 # Units run stage by stage, in this order, and those of one stage at the same time.
 Stage: TypeAlias = tuple[int, str]
 # What a file has been found to be or to need. See FileHistory.
-Trait: TypeAlias = Literal["ordered", "whole-card", "solo", "benchmarks", "unsplittable"]
+Trait: TypeAlias = Literal[
+    "ordered", "whole-card", "solo", "first-worker", "benchmarks", "unsplittable"
+]
 # Whether a file counts the GPUs, and so whether a pretended count would be believed.
 Counting: TypeAlias = Literal["", "python", "driver"]
 
@@ -50,6 +52,7 @@ class ParsedMarks(Struct, frozen=True):
     groups: tuple[str, ...] = ()  # Of xdist_group.
     is_benchmark: bool = False
     stays_with_its_file: bool = False
+    uses_worker_id: bool = False
 
     @property
     def has_explicit_need(self) -> bool:
@@ -187,7 +190,8 @@ class FileHistory(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What earlier runs found out about a file. This is stored.
 
     Its traits say that its tests depend on their order, that it failed on a shared card or beside
-    any other file, that it has benchmarks, and that it must not be split for some other reason.
+    any other file, that it failed as any xdist worker but the first, that it has benchmarks, and
+    that it must not be split for some other reason.
     """
 
     digest: int = 0  # Of its text.
@@ -282,6 +286,8 @@ class Unit(Struct, frozen=True, kw_only=True):
     # These are set when it starts.
     key: str = ""
     threads: int = 0
+    worker: int = 0  # The number in its worker_id.
+    suite_needs_first_worker: bool = False  # For every test that uses worker_id.
     workerinput: tuple[bytes, ...] = ()
     passed: tuple[tuple[str, str], ...] = ()  # The ids and names that pytest-dependency knows.
 

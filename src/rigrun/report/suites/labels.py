@@ -65,6 +65,7 @@ _WHY_AGAIN = {
     "out-of-memory": "out of memory on a shared GPU, will run again alone:",
     "timeout": "out of time on a shared GPU, will run again alone:",
     "port": "its port was taken, will run again alone:",
+    "worker": "uses worker_id, will run again as gw0:",
     "order": "will run again after the tests before it:",
 }
 

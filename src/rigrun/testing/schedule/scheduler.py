@@ -19,11 +19,13 @@ from rigrun.testing.session.executor import JOB, title_of, unreported
 from rigrun.testing.session.outcomes import ended
 from rigrun.testing.units import Result, Stage, Unit, UnitResult
 
-# Runs a unit as the worker of this number.
-Execute = Callable[[Unit, int, Cancel, Emit], UnitResult]
+Execute = Callable[[Unit, Cancel, Emit], UnitResult]
 
 _UNKNOWN_HOST_MEMORY = 1 << 30
 _LONGER_THAN_ANY = 1e7
+# Once so many files have passed only as the first worker, the cause is taken to be a fixture that
+# the suite shares. A single file may only have been flaky.
+_EVIDENCE_FOR_FIRST_WORKER = 2
 
 
 class Done(Struct, frozen=True):
@@ -35,7 +37,6 @@ class Done(Struct, frozen=True):
 class _Active(Struct, frozen=True):
     unit: Unit
     kind: Kind
-    worker: int
 
 
 class Scheduler:
@@ -59,7 +60,8 @@ class Scheduler:
         self._stage: Stage = (0, "")
         self._pending: dict[Kind, list[tuple[float, int, Unit]]] = {}
         self._later: dict[Stage, list[Unit]] = {}
-        self._held: list[Unit] = []  # They wait for a lock.
+        self._held: list[Unit] = []  # They wait for a lock, or to be the first worker.
+        self._need_first_worker: set[str] = set()  # The files that have been seen to.
         self._active: dict[str, _Active] = {}
         self._waiting: dict[str, Kind] = {}
         self._began: dict[str, float] = {}
@@ -100,6 +102,8 @@ class Scheduler:
 
     def _queue(self, units: Iterable[Unit]) -> None:
         for unit in units:
+            if "first-worker" in unit.source.history.traits:
+                self._need_first_worker.add(unit.source.file)
             if unit.stage > self._stage:
                 self._later.setdefault(unit.stage, []).append(unit)
                 continue
@@ -120,13 +124,14 @@ class Scheduler:
         if not kind or not self._has_room_for(self._pending[kind][0][2]):
             return False
         unit = heapq.heappop(self._pending[kind])[2]
-        if any(unit.locks & each.unit.locks for each in active):
+        taken = {each.unit.worker for each in active}
+        worker = next(number for number in itertools.count() if number not in taken)
+        is_locked_out = any(unit.locks & each.unit.locks for each in active)
+        if is_locked_out or (worker and "first-worker" in unit.traits):
             self._held.append(unit)
             return True
-        unit = self._ready(unit, kind)
-        taken = {each.worker for each in active}
-        worker = next(number for number in itertools.count() if number not in taken)
-        self._active[unit.key] = _Active(unit, kind, worker)
+        unit = self._ready(unit, kind, worker)
+        self._active[unit.key] = _Active(unit, kind)
         if kind.gpus or self._limits.machines > 1:
             self._waiting[unit.key] = kind
         if unit.is_interactive and unit.stage > (0, ""):
@@ -136,7 +141,7 @@ class Scheduler:
                 )
             )
         self._emit(events.JobQueued(unit.key, JOB, title_of(unit), kind.gpus))
-        self._tasks.start(unit.key, partial(self._work, unit, worker), partial(self._finish, unit))
+        self._tasks.start(unit.key, partial(self._work, unit), partial(self._finish, unit))
         return True
 
     def _has_room_for(self, unit: Unit) -> bool:
@@ -146,7 +151,7 @@ class Scheduler:
         taken = sum(each.source.history.host_memory or usual for each in units)
         return not (self._active and self._limits.host_memory) or taken <= self._limits.host_memory
 
-    def _ready(self, unit: Unit, kind: Kind) -> Unit:
+    def _ready(self, unit: Unit, kind: Kind, worker: int) -> Unit:
         """With what depends on the moment at which it starts."""
         source, limits = unit.source, self._limits
         pending = sum(map(len, self._pending.values()))
@@ -155,10 +160,17 @@ class Scheduler:
             threads = max(limits.cores // limits.machines, 1)  # As under pytest, and in every run.
         if (lazy := self._lazy_imports.get(source.environment)) and not source.is_patching:
             source = structs.replace(source, steps=lazy.add_to(source.steps))
-        key, passed = f"{JOB}.{next(self._keys)}", tuple(self._passed)
-        return structs.replace(unit, key=key, source=source, threads=threads, passed=passed)
+        return structs.replace(
+            unit,
+            key=f"{JOB}.{next(self._keys)}",
+            source=source,
+            threads=threads,
+            worker=worker,
+            suite_needs_first_worker=len(self._need_first_worker) >= _EVIDENCE_FOR_FIRST_WORKER,
+            passed=tuple(self._passed),
+        )
 
-    def _work(self, unit: Unit, worker: int, cancel: Cancel) -> UnitResult:
+    def _work(self, unit: Unit, cancel: Cancel) -> UnitResult:
         """This alone runs on the unit's own thread."""
 
         def emit(event: Event | Output) -> None:
@@ -167,13 +179,15 @@ class Scheduler:
                 self._began[unit.key] = time.monotonic()
                 self._tasks.post(lambda: self._waiting.pop(unit.key, None))
 
-        return self._execute(unit, worker, cancel, emit)
+        return self._execute(unit, cancel, emit)
 
     def _finish(self, unit: Unit, result: UnitResult) -> None:
         self._waiting.pop(unit.key, None)
         del self._active[unit.key]
         began = self._began.pop(unit.key, time.monotonic())
         self._passed += result.passed
+        if result.lessons and "first-worker" in result.lessons.traits:
+            self._need_first_worker.add(unit.source.file)
         if summary := result.summary:
             self._host_memory.append(summary.host_memory)
             if lazy := self._lazy_imports.get(unit.source.environment):

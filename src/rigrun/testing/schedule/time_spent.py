@@ -78,6 +78,9 @@ def _gains(
         gains.append((parts["starting files"] * share, advice))
     if retrying := sum(each.result.seconds for each in done if each.unit.superseded == "retry"):
         gains.append((retrying * running / busy, "fix the tests that had to be retried"))
+    if on_first := sum(each.result.seconds for each in done if "first-worker" in each.unit.traits):
+        advice = "let the tests that use worker_id pass as any worker, and not only as gw0"
+        gains.append((on_first - shortest_possible, advice))
     if limits.jobs and limits.jobs < limits.cores:
         gain = running - max(busy / limits.cores, longest.result.seconds)
         gains.append((gain, f"raise -j from {limits.jobs} to {limits.cores}"))

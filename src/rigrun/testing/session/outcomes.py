@@ -38,6 +38,7 @@ _TRAITS: dict[str, Trait] = {
     "out-of-memory": "whole-card",
     "timeout": "whole-card",
     "port": "solo",
+    "worker": "first-worker",
 }
 
 
@@ -58,12 +59,17 @@ class Outcomes:
         self._sizes: dict[str, int] = {}
         self._deferred: list[str] = []
 
-    def why_again(self, id: str, result: Result, *, lacks_predecessors: bool = False) -> str:
+    def why_again(self, test: Listed, result: Result, *, lacks_predecessors: bool = False) -> str:
         session = self._session
         if session.cancel.reason or result.outcome in _PASSING:
             return ""
-        facts = Circumstances(session.is_sharing, session.has_waited_for_port, lacks_predecessors)
-        return why_again(id, result, self.unit, facts)
+        facts = Circumstances(
+            session.is_sharing,
+            session.has_waited_for_port,
+            lacks_predecessors,
+            test.marks.uses_worker_id,
+        )
+        return why_again(test.id, result, self.unit, facts)
 
     def take(self, test: Listed, result: Result, *, lacks_predecessors: bool) -> None:
         """For a test that this session has run."""
@@ -72,7 +78,7 @@ class Outcomes:
             return
         # A test that was crowded out has not left behind what it would under pytest.
         lacks_predecessors |= not CROWDING.isdisjoint(self._again)
-        why = self.why_again(test.id, result, lacks_predecessors=lacks_predecessors)
+        why = self.why_again(test, result, lacks_predecessors=lacks_predecessors)
         has_crashed = not result.transcript and result.outcome != "not-run"
         if why in CROWDING:
             self._again.setdefault(why, [])
@@ -94,7 +100,7 @@ class Outcomes:
         elif size := more_gpus.next_size(test, result, unit):
             self._sizes[test.id] = size
         elif result.skip == "decorator" and self.for_probe is not None and is_free:
-            if self.why_again(test.id, result):
+            if self.why_again(test, result):
                 return False
             self._learn(test, result)
             self.for_probe[test.id] = result

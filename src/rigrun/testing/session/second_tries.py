@@ -13,7 +13,7 @@ from rigrun.testing.select.placement import Refusal, alone, largest_placement
 from rigrun.testing.units import FAILING, Result, Unit
 
 # The reasons for a second try that are the fault of other files.
-CROWDING = frozenset({"out-of-memory", "timeout", "port"})
+CROWDING = frozenset({"out-of-memory", "timeout", "port", "worker"})
 
 _WANTS_MEMORY = re.compile(
     r"(?i)out of memory|OutOfMemory|Resource_?Exhausted|ALLOC_FAILED|cudaErrorMemoryAllocation"
@@ -33,6 +33,7 @@ class Circumstances(Struct, frozen=True):
     is_sharing: bool  # A card.
     has_waited_for_port: bool
     lacks_predecessors: bool  # Tests that come before it in its file have not run in its process.
+    uses_worker_id: bool
 
 
 def _errors(result: Result) -> str:
@@ -60,6 +61,9 @@ def why_again(id: str, result: Result, unit: Unit, facts: Circumstances) -> str:
     # After a kernel's fault, cuBLAS and cuDNN give the errors that they give for want of memory.
     if is_sharing and _WANTS_MEMORY.search(errors) and not result.has_ruined_cuda:
         return "out-of-memory"
+    # A suite may take the number for a rank or a GPU's index, which under plain pytest is 0.
+    if facts.uses_worker_id and unit.worker:
+        return "worker"
     if unit.rules.is_parallel and "solo" not in unit.traits:
         is_late = _WANTS_TIME.search(result.message)
         if _WANTS_PORT.search(errors) or (is_late and facts.has_waited_for_port):
@@ -100,6 +104,8 @@ def set_apart(unit: Unit, reasons: Collection[str]) -> Unit:
     """The unit, out of the way of the files that gave it these reasons for a second try."""
     if "port" in reasons:
         unit = alone(structs.replace(unit, traits=unit.traits | {"solo"}))
+    if "worker" in reasons:
+        unit = structs.replace(unit, traits=unit.traits | {"first-worker"})
     if "out-of-memory" in reasons or "timeout" in reasons:
         unit = structs.replace(unit, traits=unit.traits | {"whole-card"})
     return unit

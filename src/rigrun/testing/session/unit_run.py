@@ -83,7 +83,7 @@ class UnitRun:
     def _tries_the_file_again(self, collected: Collected) -> bool:
         """Whether its imports lacked memory or a port because of the files beside it."""
         fault = next(iter(collected.failures), collected.faults.get(self._file))
-        why = self.outcomes.why_again(self._file, fault) if fault else ""
+        why = self.outcomes.why_again(Listed(self._file), fault) if fault else ""
         if not fault or why not in ("out-of-memory", "port"):
             return False
         self.outcomes.report(self._file, fault, superseded=why)
@@ -127,6 +127,10 @@ class UnitRun:
         locks = unit.locks.union(*(each.groups for each in marks))
         self._update(traits=unit.traits | traits, locks=locks)
         is_new = "benchmarks" in traits - unit.traits or locks != unit.locks
+        if unit.suite_needs_first_worker and any(each.uses_worker_id for each in marks):
+            # This is no lesson: it must end with the evidence that other files have given.
+            self._update(traits=self._unit.traits | {"first-worker"})
+            is_new |= bool(unit.worker)
         return unit.rules.listing or not (is_new and (unit.rules.is_parallel or unit.is_unleased))
 
     def _assign_first(self, collected: Collected) -> Assignment:

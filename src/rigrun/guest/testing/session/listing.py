@@ -82,6 +82,8 @@ def describe(item: pytest.Item) -> dict[str, Any]:
         values["is_benchmark"] = True
     if not names.isdisjoint(_KEPT_TOGETHER):
         values["stays_with_its_file"] = True
+    if "worker_id" in names:
+        values["uses_worker_id"] = True
     if "xdist_group" in names:
         found = item.iter_markers("xdist_group")
         groups = (m.args[0] if m.args else m.kwargs.get("name", "default") for m in found)
