@@ -195,6 +195,13 @@ def test_everyday_flags_reach_pytest(suite):
     assert (done.outcomes, "slowest durations" in done.err) == ({"test_a": "failed"}, True)
 
 
+def test_tx_is_refused_only_if_xdist_would_use_it(suite):
+    suite.add(a="def test_a(): pass")
+    flags = ("-p", "xdist", "--tx", "4*popen//python=python")
+    assert suite.run(*flags).passed().outcomes == {"test_a": "passed"}
+    assert "cannot honour --tx" in suite.run(*flags, "--dist", "load").err
+
+
 def test_a_refusal_names_a_next_step_that_works(suite, project):
     suite.add(a="def test_a(): note('ran', gpus())")
     done = suite.run("-p", "xdist", "--dist", "each", "--tx", "popen")

@@ -45,6 +45,7 @@ _CACHE_WRITERS = ("lfplugin", "nfplugin", "stepwiseplugin")
 _STEPWISE = "`rigrun test -x --lf` also stops at a failure, and begins there the next time."
 _RUNS_NO_TESTS = "It runs no tests, so it needs no GPU: `python -m pytest {arguments}`."
 _NEEDS_ONE_PROCESS = "Run pytest itself on a GPU: `rigrun gpu run -- python -m pytest {arguments}`."
+_GPU_FOR_EACH_WORKER = "If each worker uses a GPU of its own, put -n and their number after run."
 _REFUSED = {
     "stepwise": ("--stepwise", _STEPWISE),
     "stepwise_skip": ("--stepwise-skip", _STEPWISE),
@@ -107,10 +108,12 @@ class Isolation:
     def _refuse(self) -> None:
         refused = [words for name, words in _REFUSED.items() if self.asked.get(name)]
         if self.asked.get("dist") == "each":
-            refused.append(("--dist each", _NEEDS_ONE_PROCESS))
+            refused.append(("--dist each", f"{_NEEDS_ONE_PROCESS} {_GPU_FOR_EACH_WORKER}"))
         if self.asked.get("max_suite_reruns"):
             refused.append(("--max-suite-reruns", _NEEDS_ONE_PROCESS))
-        if any(not spec.endswith("popen") for spec in self.asked.get("tx") or ()):
+        # Unless it is told to distribute the tests, xdist itself ignores --tx.
+        distributes = self.asked.get("distload") or self.asked.get("dist", "no") != "no"
+        if distributes and any(not spec.endswith("popen") for spec in self.asked.get("tx") or ()):
             refused.append(("--tx", _NEEDS_ONE_PROCESS))
         for flag, advice in refused:
             advice = advice.format(arguments=shlex.join(self._order["arguments"]))
