@@ -79,9 +79,13 @@ class LocalSuiteBackend(SuiteBackend):
 
     def files_read(self) -> set[str]:
         """Those that the tests of the last run depend on, and did not write."""
-        machine, opened = self._interpreters.machine, self._interpreters.opened.values()
-        written = (each.recording.outputs for each in opened if each.recording)
-        return machine.paths_in_question().difference(*written) if machine else set()
+        machine = self._interpreters.machine
+        return machine.paths_in_question() - self.files_written() if machine else set()
+
+    def files_written(self) -> set[str]:
+        """Those that the tests of the last run have left behind."""
+        recordings = filter(None, (each.recording for each in self._interpreters.opened.values()))
+        return {path for each in recordings for path in each.outputs}
 
     def narrow(self, need: Need) -> Need:
         return structs.replace(need, labels=())

@@ -64,6 +64,7 @@ def test_an_editors_temporary_file_is_not_named_as_a_change(tmp_path, monkeypatc
     assert describe_change([draft, saved], set()) == "solver.py changed."
     assert describe_change([draft, saved, deleted], {deleted}) == "solver.py and 1 more changed."
     assert describe_change([deleted], set()) == "util.py changed."
+    assert describe_change(["/v/site-packages/six.py"], set()) == "The installed packages changed."
 
 
 def test_each_save_runs_what_it_affects_with_packages_imported_once(suite, project):
@@ -111,9 +112,18 @@ def test_it_notices_that_a_package_has_been_upgraded(suite, project):
 
 
 def test_what_tests_write_starts_no_further_run(suite, project):
-    suite.add(writes="def test_writes(): open('out.txt', 'w').write(str(time.time()))")
+    suite.add(
+        writes="""
+        import tempfile
+        def test_writes():
+            os.makedirs(".cache", exist_ok=True)
+            for name in ("out.txt", "generated.py", f".cache/kernel{os.getpid()}.py"):
+                open(name, "w").write(str(time.time()))
+            tempfile.NamedTemporaryFile(dir=".", suffix=".py").close()
+        """
+    )
     watching = Watching(project)
-    watching.next_round()
+    assert watching.next_round().count("3 passed") == 1
     assert "notes.md changed" in watching.save("notes.md", "")
 
 
@@ -139,6 +149,15 @@ def test_a_log_that_grows_during_and_after_a_run_starts_no_further_run(suite, pr
     watching.next_round()
     project.write("watch.log", "12")
     assert "notes.md changed" in watching.save("notes.md", "")
+
+
+def test_ctrl_c_while_it_asks_python_about_itself_is_no_error(suite, project):
+    project.write(
+        suite.site / "sitecustomize.py",
+        "import os, sys\nif sys.argv == ['-c']:\n    os.kill(os.getppid(), 2)\n    os._exit(1)",
+    )
+    stopped = project.rigrun("test", "--watch")
+    assert (stopped.code, stopped.err) == (130, "")
 
 
 def test_it_cannot_be_combined_with_a_listing(suite, project):

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from collections.abc import Iterator
 
 from msgspec import structs
 
@@ -11,11 +12,11 @@ from rigrun.cli.printing import tell
 from rigrun.cli.test import display
 from rigrun.cli.test.request import Flags, build_request
 from rigrun.cluster.address import chosen_address
+from rigrun.guest.inputs.log import is_installed
 from rigrun.model.errors import InputError, RigrunError
 from rigrun.model.files import project_of
 from rigrun.model.work import Cancel
 from rigrun.testing.affected.saves import SaveWatcher
-from rigrun.testing.inputs.opens import folders_of
 from rigrun.testing.local_backend import LocalSuiteBackend
 from rigrun.testing.request import Request
 
@@ -30,21 +31,24 @@ def watch(request: Request, flags: Flags) -> int:
     with (
         foreground.working(),
         contextlib.closing(rounds),
-        contextlib.closing(SaveWatcher()) as saves,
+        contextlib.closing(SaveWatcher(str(project_of(request.base)))) as saves,
     ):
         while not foreground.signal:
-            saves.begin([*folders_of(str(project_of(request.base))), *rounds.other_folders])
+            saves.begin(rounds.folders_of_packages)
             rounds.run()
-            if not ((paths := saves.during_the_run(rounds.files_read())) or foreground.signal):
+            paths = saves.during_the_run(rounds.files_read(), rounds.files_written())
+            if not (paths or foreground.signal):
                 tell("Waiting for a change. Press Ctrl-C to stop.")
                 paths = saves.wait(lambda: foreground.signal)
-            if paths:
+            if paths and not foreground.signal:
                 tell(describe_change(paths, rounds.files_read()))
     return foreground.exit_code
 
 
 def describe_change(paths: list[str], read: set[str]) -> str:
     """Leaves out the temporary file through which an editor, or `sed -i`, saves another."""
+    if all(map(is_installed, paths)):
+        return "The installed packages changed."
     first, *others = [path for path in paths if path in read or os.path.lexists(path)] or paths
     more = f" and {len(others)} more" if others else ""
     return f"{os.path.relpath(first)}{more} changed."
@@ -57,33 +61,43 @@ class _Rounds:
         self._notes = display.Notes()
         self._backend: LocalSuiteBackend | None = self._new_backend(request)
         self._has_run = False
-        self.other_folders = self._backend.folders_of_packages()
+        self.folders_of_packages: list[str] = []
+        with self._showing_errors():
+            self.folders_of_packages = self._backend.folders_of_packages()
 
     def run(self) -> None:
         """A mistake in a conftest or in the settings is shown, and the next save may mend it."""
         began, foreground, notes = time.time(), self._foreground, self._notes
         notes.begin_again()
-        try:
+        with self._showing_errors():
             backend = self._ready_backend()
             with contextlib.ExitStack() as showing:
                 outcome = display.run_once(backend, self._flags, foreground, notes, began, showing)
             if isinstance(outcome, display.Outcome):
                 display.report(outcome, foreground, self._flags)
-        except RigrunError as error:
-            tell(str(error))
-        finally:
-            if self._backend:
-                self._backend.end_run()
+        if self._backend:
+            self._backend.end_run()
         if not foreground.signal:  # -x and `rigrun cancel` end one run only.
             foreground.cancel = Cancel()
 
     def files_read(self) -> set[str]:
         return self._backend.files_read() if self._backend else set()
 
+    def files_written(self) -> set[str]:
+        return self._backend.files_written() if self._backend else set()
+
     def close(self) -> None:
         backend, self._backend = self._backend, None
         if backend:
             backend.close()
+
+    @contextlib.contextmanager
+    def _showing_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except RigrunError as error:
+            if not self._foreground.signal:  # Ctrl-C also ends the programs that rigrun asks.
+                tell(str(error))
 
     def _ready_backend(self) -> LocalSuiteBackend:
         request, backend = build_request(self._flags), self._backend
