@@ -138,6 +138,24 @@ def test_skips_under_a_small_lease_come_with_their_setting(tmp_path):
     assert settings["test"]["files"] == {odd: {"gpus": 4}}
 
 
+@pytest.mark.parametrize(
+    ("result", "gpus", "is_listed"),
+    [
+        (skipped("Skip if no MPS support"), [0], False),
+        (skipped("Skip if no PyTorch XLA package"), [0], False),
+        (skipped("Skip if no GPU"), [0], False),
+        (skipped("CUDA is not available"), [0], False),
+        (skipped("slow"), [], False),
+        (skipped("Skip if no GPU") | {"reused": 999}, [], False),
+        (skipped("Skip if no GPU"), [], True),
+        (skipped("needs two GPUs or a TPU"), [0], True),
+    ],
+)
+def test_a_skip_is_listed_only_if_more_gpus_may_help(tmp_path, result, gpus, is_listed):
+    suite = Suite(tmp_path, ["a.py"], machine_gpus=2).file("a.py", {"x": result}, gpus=gpus)
+    assert ("Skipped with less than" in suite.summary()) == is_listed
+
+
 def test_failures_come_after_the_skips(tmp_path):
     suite = Suite(tmp_path, ["a.py"], machine_gpus=2)
     suite.file("a.py", {"x": skipped("slow"), "y": failed("wrong")}, gpus=[0])

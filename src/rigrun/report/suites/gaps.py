@@ -16,6 +16,8 @@ _MOST_SKIP_REASONS = 3
 # A topology decorator, and pytest's own words for a bare skip mark and for importorskip.
 _NEVER_ABOUT_GPUS = ("only under topology", "unconditional skip", "could not import")
 _ABOUT_GPUS = r"(?i)gpu|cuda|rocm|nccl|device|accelerator|world.?size"
+_ABOUT_ANOTHER_PLATFORM = r"(?i)\b(mps|xla|tpu|xpu|hpu|npu|horovod|windows|macos|multi.?node)\b"
+_FINDS_NO_GPU = r"(?i)\bno (gpu|cuda)|\b(gpu|cuda) (is )?(not |un)available"
 
 
 def too_small(record: SuiteRecord, paint: Paint) -> Iterator[str]:
@@ -38,7 +40,8 @@ def skipped_under_small_leases(record: SuiteRecord, paint: Paint) -> Iterator[st
         for test in record.tests
         if test.outcome == "skipped"
         and len(test.gpus) < record.machine_gpus
-        and not test.message.startswith(_NEVER_ABOUT_GPUS)
+        and not test.reused  # It has no GPUs in this run, whatever it had when it ran.
+        and _may_want_more_gpus(test)
     ]
     if not tests:
         return
@@ -66,6 +69,17 @@ def skipped_under_small_leases(record: SuiteRecord, paint: Paint) -> Iterator[st
     for skipped in [each for each in shown if about_gpus(each[0].message)] or shown[:1]:
         yield f"    [test.files.{toml_key(skipped[0].file)}]"
         yield f"    gpus = {record.machine_gpus}"
+
+
+def _may_want_more_gpus(test: TestRecord) -> bool:
+    reason = test.message
+    if reason.startswith(_NEVER_ABOUT_GPUS):
+        return False
+    if not re.search(_ABOUT_GPUS, reason):
+        # A file runs without a lease once it is known not to look for GPUs.
+        return bool(test.gpus) and not re.search(_ABOUT_ANOTHER_PLATFORM, reason)
+    # A test that cannot use the GPU that it has will not use a second one.
+    return not (test.gpus and re.search(_FINDS_NO_GPU, reason))
 
 
 def _amount(tests: list[TestRecord]) -> str:
