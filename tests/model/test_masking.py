@@ -26,6 +26,13 @@ def test_chunk_borders_change_nothing(secrets, chunks):
     assert in_chunks(masker, chunks).decode() == masker.text("".join(chunks))
 
 
+def test_text_that_was_harmless_is_masked_once_it_holds_a_secret():
+    masker = Masker(["first-secret"])
+    assert [masker.text("say hunter2") for _ in range(2)] == ["say hunter2"] * 2
+    masker.add("hunter2")
+    assert [masker.text("say hunter2") for _ in range(2)] == ["say ***"] * 2
+
+
 @given(SECRETS, TEXT)
 def test_exactly_the_characters_of_secrets_are_hidden(secrets, text):
     hidden = {

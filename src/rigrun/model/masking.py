@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 STARS = b"***"
 # So much of what a stream has passed on is kept, since a secret may turn out to have begun there.
 _CONTEXT = 128
+# Events repeat the same names and states, and searching them again was a fifth of a step's work.
+_MOST_REMEMBERED = 1000
+_LONGEST_REMEMBERED = 200
 
 Value = TypeVar("Value")
 
@@ -75,9 +78,15 @@ class Masker:
 
     def text(self, text: str) -> str:
         """Masked, and valid Unicode whatever bytes it came from."""
-        if not self.search and text.isascii():
+        search = self.search
+        if (text in search.harmless) if search else text.isascii():
             return text
-        return self.data(to_bytes(text)).decode(errors="replace")
+        masked = self.data(to_bytes(text)).decode(errors="replace")
+        if search and masked == text and len(text) <= _LONGEST_REMEMBERED:
+            if len(search.harmless) >= _MOST_REMEMBERED:
+                search.harmless.clear()
+            search.harmless.add(text)
+        return masked
 
     def data(self, data: bytes) -> bytes:
         return MaskedStream(self).flush(data)

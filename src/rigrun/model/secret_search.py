@@ -46,6 +46,8 @@ class SecretSearch:
         self._spellings: set[bytes] = set(earlier._spellings if earlier else ())
         self._wrappable: set[bytes] = set(earlier._wrappable if earlier else ())
         self.splittable: set[bytes] = set(earlier.splittable if earlier else ())
+        # Texts that masking left as they were. A search for more secrets must not inherit them.
+        self.harmless: set[str] = set()
         for secret, pieces in secrets:
             self._add(secret, pieces)
         self._spellings -= self._whole
