@@ -37,6 +37,7 @@ class LazyGroup(click.Group):
         if cmd_name not in self.names:
             return None
         module = f"{cmd_name}.command" if cmd_name in self.packages else cmd_name
+        gc.disable()  # A group above this one has turned it on.
         command: click.Command = import_module(self.prefix + module).command
         gc.freeze()
         gc.enable()

@@ -39,6 +39,15 @@ def is_cleared(project):
     return not list(project.home.glob("work/*/*")) and not list(project.pool.glob("fake/*.json"))
 
 
+@pytest.mark.parametrize("given", [None, "3"])
+def test_benchmarks_get_the_users_own_number_of_blas_threads(project, given):
+    two_commits(project)
+    project.env.pop("OPENBLAS_NUM_THREADS", None)
+    project.env |= {"OPENBLAS_NUM_THREADS": given} if given else {}
+    compare(project, script=f'echo "${{OPENBLAS_NUM_THREADS-unset}}" > "$OUT/threads"; {REPORT}')
+    assert (project.out / "threads").read_text().strip() == (given or "unset")
+
+
 def test_a_slowdown_is_measured_in_turns_on_one_lease(project):
     two_commits(project, "time,10,ms\nrate,50,ops/s\n", "time,12000,us\nrate,51,ops/s\n")
     before = files_of(project.root)
