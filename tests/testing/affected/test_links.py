@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 
+from rigrun.guest.inputs.log import absolute
 from rigrun.testing.inputs import fingerprints
 from rigrun.testing.inputs.facts import Question
 from rigrun.testing.inputs.opens import OpenWatcher
@@ -47,6 +48,16 @@ def test_a_file_that_native_code_opens_counts_under_each_of_its_names(tmp_path):
         (tmp_path / "latest/weights").read_bytes()
         names = {os.path.relpath(path, tmp_path) for path in opens.since(mark)}
     assert names == {"blob", "v1/weights", "latest/weights"}
+
+
+def test_a_path_goes_up_from_the_target_of_a_link(tmp_path):
+    (tmp_path / "other/code").mkdir(parents=True)
+    relink(tmp_path / "link", "other/code")
+    for path in ("link/../a", "link/../../a", "./link/./../code/../a", "other/code/../a"):
+        named = absolute(f"{tmp_path}/{path}")
+        assert os.path.realpath(named) == os.path.realpath(tmp_path / path)
+    assert absolute(f"{tmp_path}//other/code/../..a/") == f"{tmp_path}/other/..a"
+    assert absolute("/../..") == "/"
 
 
 def test_a_file_of_the_environment_is_shown_without_a_placeholder():

@@ -2,6 +2,8 @@
 
 import os
 import py_compile
+import uuid
+from pathlib import Path
 
 
 def test_bytecode_of_an_earlier_text_earns_no_pass(suite, project):
@@ -47,11 +49,26 @@ def test_what_the_controller_hands_to_a_file_counts(suite, project):
     assert suite.run("--affected", "-p", "xdist").outcomes == {"test_a": "failed"}
 
 
-def test_shared_memory_is_no_input(suite):
+def test_shared_memory_the_process_list_and_ipythons_history_are_no_inputs(suite, project):
+    """joblib maps semaphores, and notebooks use the other two. None is the same in a later run."""
+    name = f"rigrun-test-{uuid.uuid4()}"
+    history = project.write(project.base / "profile_default/history.sqlite", "")
     suite.add(
-        a="import multiprocessing\nLOCK = multiprocessing.get_context('spawn').Lock()\ndef test_a(): pass"
+        a=f"""
+        import _posixshmem, mmap, sqlite3
+        descriptor = _posixshmem.shm_open("/{name}", os.O_CREAT | os.O_RDWR, 0o600)
+        os.ftruncate(descriptor, 1)
+        MEMORY = mmap.mmap(descriptor, 1)
+
+        def test_a():
+            os.listdir("/proc")
+            sqlite3.connect("{history}").execute("CREATE TABLE cells (text)")
+        """
     )
-    suite.run().passed()
+    try:
+        suite.run().passed()
+    finally:
+        Path("/dev/shm", name).unlink(missing_ok=True)
     assert suite.run("--affected").passed().reused
 
 

@@ -197,7 +197,13 @@ def _remove_doubtful_bytecode(path: str) -> None:
 def _is_input(path: str) -> bool:
     if not path or path.startswith(_NOT_FILES):
         return path.startswith("/dev/shm/")
-    return not _is_bytecode_cache(path)
+    # psutil lists /proc to find a process's children, as nbmake does to stop its kernel.
+    return not (path == "/proc" or _is_bytecode_cache(path) or _is_history(path))
+
+
+def _is_history(path: str) -> bool:
+    """Every IPython kernel adds its cells to this database."""
+    return path.endswith("/history.sqlite") and "/profile_" in path
 
 
 def _is_bytecode_cache(path: str) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import marshal
 import os
 import sys
-from os import close, fsdecode, getcwd, getpid, write  # Bound now, since tests replace them.
+from os import close, fsdecode, getcwd, getpid, readlink, write  # Bound now: tests mock them.
 from os import open as open_descriptor
 from posixpath import dirname, join, normpath
 
@@ -95,9 +95,29 @@ def absolute(path: object) -> str:
     """Empty for a descriptor, and for whatever else names no file."""
     try:
         text = path if type(path) is str else str.__str__(fsdecode(path))  # type: ignore[arg-type]
-        return normpath(text if text.startswith("/") else join(getcwd(), text))
+        text = text if text.startswith("/") else join(getcwd(), text)
+        return _normal_with_links(text) if "/.." in text else normpath(text)
     except (TypeError, OSError):
         return ""
+
+
+def _normal_with_links(path: str) -> str:
+    """It keeps a ".." that follows a symbolic link, since that leads above the link's target."""
+    kept = ""
+    for part in path.split("/"):
+        if part == ".." and not (kept.endswith("/..") or _is_a_link(kept)):
+            kept = kept.rpartition("/")[0]
+        elif part not in ("", "."):
+            kept += f"/{part}"
+    return kept or "/"
+
+
+def _is_a_link(path: str) -> bool:
+    try:
+        readlink(path)
+    except (OSError, ValueError):
+        return False
+    return True
 
 
 def user_of(frame: FrameType | None) -> str:
