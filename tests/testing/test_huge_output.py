@@ -42,6 +42,26 @@ def test_a_failure_keeps_the_ends_of_its_output_in_little_memory(suite, say, fla
     assert int(suite.noted("growth")[0]) < SIZE / 2
 
 
+def test_output_is_kept_while_a_test_fakes_the_file_system(suite):
+    """pyfakefs gives each module but pytest's another `os`, which knows no real descriptor."""
+    faking = """
+    def test_fakes(monkeypatch):
+        def unknown(*arguments): raise OSError(9, "Bad file descriptor in the fake filesystem")
+        real, fake = os, type(os)("os")
+        vars(fake).update(vars(real), fstat=unknown, lseek=unknown, read=unknown, write=unknown)
+        for name, module in list(sys.modules.items()):
+            if vars(module).get("os") is real and not name.startswith("_pytest"):
+                monkeypatch.setattr(module, "os", fake)
+        flood(print, 30)
+        assert False, "its own failure"
+    """
+    suite.add(a=FLOOD + faking)
+    result = suite.run().tests["test_fakes"]
+    assert "its own failure" in result["message"]
+    assert "the first words" in result["output"]
+    assert "the last words" in result["output"]
+
+
 def test_many_tests_that_pass_do_not_add_up(suite):
     many = """
     @pytest.mark.parametrize("number", range(100))
