@@ -297,6 +297,21 @@ def test_another_checkout_and_its_shards_use_the_same_passes(pair, project):
     assert len(pair.run("--affected").passed().reused) == 2
 
 
+def test_a_shard_reports_only_its_own_files_when_nothing_has_changed(pair):
+    pair.run().passed()
+    shards = [pair.run("--affected", "--shard", f"{number}/2").passed() for number in (1, 2)]
+    assert sorted(name for each in shards for name in each.reused) == ["test_one.py", "test_two.py"]
+
+
+def test_a_store_that_cannot_be_written_serves_a_run_with_nothing_changed(pair, project):
+    pair.run().passed()
+    with sqlite3.connect(project.home / "test-passes/v1.sqlite") as db:  # No mode stops root.
+        db.execute("CREATE TRIGGER t BEFORE UPDATE ON passes BEGIN SELECT RAISE(FAIL, 'no'); END")
+    db.close()
+    tested = pair.run("--affected").passed()
+    assert (len(tested.reused), tested.notes) == (2, "")
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -304,6 +319,7 @@ def test_another_checkout_and_its_shards_use_the_same_passes(pair, project):
         "UPDATE passes SET data = x'00'",
         "UPDATE blobs SET data = substr(data, 2)",
         "DELETE FROM blobs",
+        "UPDATE digests SET path = random(); UPDATE blobs SET data = NULL",
         "ALTER TABLE passes DROP COLUMN data",
     ],
 )
@@ -314,7 +330,7 @@ def test_after_damage_the_files_run_and_are_stored_anew(pair, project, damage):
         store.write_bytes(b"not a database" * 1000)
     else:
         with sqlite3.connect(store) as db:
-            db.execute(damage)
+            db.executescript(damage)
         db.close()
     assert not pair.run("--affected").passed().reused
     assert len(pair.run("--affected").passed().reused) == 2

@@ -111,7 +111,7 @@ def run_once(
 
     with contextlib.ExitStack() as stack:
         passes = stack.enter_context(contextlib.closing(Passes(backend, os.environ)))
-        may_skip_pytest = request.affected and not (flags.listing or backend.nodes)
+        may_skip_pytest = request.affected and not (flags.listing or backend.nodes or request.shard)
         if may_skip_pytest and (unchanged := unchanged_run(passes)):
             whole = unchanged.whole
             session, recorder = open_run(stack, _Style(whole.is_verbose, whole.is_quiet))

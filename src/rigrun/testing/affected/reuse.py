@@ -1,5 +1,6 @@
 """Reports stored passes as results of this run."""
 
+import contextlib
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -57,7 +58,8 @@ def unchanged_run(passes: Passes) -> UnchangedRun | None:
                 continue
             untried = {module for each in verdicts for module in each.untried}
             if all(checker.is_tried(module, files) for module in untried):
-                store.save(passes.project, {}, {}, [(name, id), *names], [])
+                with contextlib.suppress(RigrunError):  # A store may be mounted read-only.
+                    store.save(passes.project, {}, {}, [(name, id), *names], [])
                 return UnchangedRun(run.whole_run, passes.places.local(run.whole_run.root), files)
     except RigrunError as error:
         passes.trouble = str(error)

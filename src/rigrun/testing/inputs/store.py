@@ -114,7 +114,7 @@ class PassStore:
         return bool(self._rows("1 FROM blobs WHERE id = ?", id))
 
     def digests(self) -> Digests:
-        rows = self._rows("path, stamp, digest FROM digests")
+        rows = self._rows("path, stamp, digest FROM digests WHERE typeof(path) = 'blob'")
         self._digests = {os.fsdecode(path): (stamp, digest) for path, stamp, digest in rows}
         return dict(self._digests)
 
