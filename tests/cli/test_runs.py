@@ -27,6 +27,16 @@ def test_runs_lists_the_newest_first(project):
     assert [run["id"] for run in project.rigrun("runs", "-n1", "--json").json()] == ids[1:]
 
 
+def test_a_long_title_is_cut_in_the_list_but_not_in_json(project):
+    title = f"first {'long ' * 30}last"
+    project.run(
+        f"name: {title}\non: push\njobs:\n  a: {{runs-on: linux, steps: [{{run: echo}}]}}"
+    ).passed()
+    row = project.rigrun("runs").out.splitlines()[1]
+    assert ("first long" in row, "long last" in row, title in row) == (True, True, False)
+    assert project.rigrun("runs", "--json").json()[0]["title"] == title
+
+
 def test_what_is_stored_reads_back_as_what_was_reported(project):
     record = project.run(TWO_JOBS).passed().record
     assert project.rigrun("runs", str(record["id"])[-4:], "--json").json() == record

@@ -9,12 +9,15 @@ from rigrun.cli.options import config_option, json_option, settings_here
 from rigrun.cli.printing import paint, print_json, table
 from rigrun.model.errors import InputError
 from rigrun.model.units import format_duration
+from rigrun.report.columns import cut_middle
 from rigrun.report.labels import state_colour, state_word
 from rigrun.report.record import RunRecord, load_record
 from rigrun.report.suites.stored import is_test_run
 from rigrun.report.summary import summarise
 from rigrun.store.run_reader import find_run, list_runs
 from rigrun.store.runs import RunFolder
+
+_WIDEST_TITLE = 60  # A test run's title has all its arguments, and would widen every row.
 
 
 @click.command("runs")
@@ -78,6 +81,6 @@ def _row(run: RunRecord) -> tuple[str, ...]:
         paint(state_word(state), state_colour(state)),
         time.strftime("%Y-%m-%d %H:%M", time.localtime(run.started)),
         "" if run.state == "unknown" else format_duration((run.ended or time.time()) - run.started),
-        run.title or run.reason,
+        cut_middle(run.title, _WIDEST_TITLE) or run.reason,
         f"{run.repository} {branch} {commit}".strip(),
     )
