@@ -53,6 +53,16 @@ def test_a_colleague_gets_a_turn_and_is_never_shared_with(suite, project):
     assert suite.noted("order")[2] == "colleague"
 
 
+def test_a_suite_that_goes_on_without_the_busy_gpu_does_not_say_that_it_waits(suite, project):
+    suite.install("heavy")
+    suite.add(**{name: f"import heavy\ndef test_{name}(): pass" for name in "ab"})
+    project.write("conftest.py", "import heavy")
+    suite.run(**ONE_GPU).passed()  # This shows that its files do not use a GPU.
+    colleague = project.start("gpu", "run", "--", "sleep", "600", **ONE_GPU)
+    colleague.wait_to_print("leased")
+    assert "waiting" not in suite.run(**ONE_GPU).passed().err
+
+
 def test_a_test_that_lacks_memory_runs_again_alone_and_is_remembered(suite, nvidia, mock_cuda):
     nvidia.add()
     suite.add(**{name: GREEDY.format(name) for name in "ab"})

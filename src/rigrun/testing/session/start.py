@@ -95,7 +95,8 @@ def wanted_by(
     def borrow_gpus(has_gpus: bool, on_wait: Callable[[], None]) -> Iterator[dict[str, str]]:
         def tell(reason: str) -> None:
             on_wait()
-            observer.waiting(reason)
+            if not session.is_unleased:  # That goes on at once, without the GPUs.
+                observer.waiting(reason)
 
         allocation = Allocation(interpreter.keeper, pool)
         allocation.acquire(
