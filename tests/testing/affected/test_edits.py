@@ -39,6 +39,15 @@ class Other:
 class Settings:
     "Holds data."
     rate: float = 0.1
+@register
+class Listed:
+    limit = 7
+    def __init__(self):
+        pass
+class Metric(Model):
+    "Has methods."
+    def update(self, c=count()):
+        "Counts."
 if math.pi:
     def conditional(b=1):
         return 6
@@ -83,6 +92,14 @@ def outcome(old, new):
         ("import Dense", "import Conv, Dense", "names"),
         ("other = 5", "other = 5\n    def forward(self): pass", "names"),
         ("depth = 3", "depth = 3\n    def forward(self): pass", "class Model"),
+        ("    @property\n", "", "class Model"),
+        ("depth = 3", "depth = 3\n    size = 1", "class Model"),
+        ("other = 5", "other = 5\n    @classmethod\n    def load(cls): pass", "names subclasses"),
+        ("other = 5", "other = 5\n    def __len__(self): pass", "names subclasses"),
+        ("SIZE = 1", "SIZE = 1\nclass New(TypedDict, total=False): pass", "names subclasses"),
+        ("Has methods", "Has one method", "docstrings"),
+        ("Counts.", "Adds one.", "docstrings"),
+        ("c=count()", "c=count(), d=1", "signatures"),
     ],
 )
 def test_an_edit_that_the_import_does_not_depend_on(old, new, expected):
@@ -120,10 +137,12 @@ def test_an_edit_that_the_import_does_not_depend_on(old, new, expected):
         ("Holds data", "Has data"),
         ("0.1", "0.2"),
         ("0.1", "0.1\n    def check(self): pass"),
-        ("other = 5", "other = 5\n    @classmethod\n    def load(cls): pass"),
-        ("other = 5", "other = 5\n    def __len__(self): pass"),
+        ("other = 5", "other = 5\n    def __init_subclass__(cls): pass"),
+        ("other = 5", "other = 5\n    __slots__ = ()"),
+        ("other = 5", "other = 5\n    size = count()"),
+        ("limit = 7", "limit = 8"),
+        ("c=count()", "c=count(2)"),
         ("class Other:", "class Other(Model):"),
-        ("    @property\n", ""),
         ("conditional(b=1)", "conditional(b=2)"),
     ],
 )

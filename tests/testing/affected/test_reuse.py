@@ -123,6 +123,36 @@ def test_a_new_model_and_its_export_leave_the_other_tests_alone(suite, project):
     assert set(suite.run("--affected").outcomes.values()) == {"failed"}
 
 
+def test_a_class_without_an_instance_and_a_wrapped_function_leave_other_tests_alone(suite, project):
+    text = """import functools, inspect
+def no_grad(function):
+    inspect.isgeneratorfunction(function)
+    return functools.wraps(function)(lambda: function())
+@no_grad
+def predict():
+    return 1
+class Model:
+    width = 1
+    def __init__(self):
+        pass
+def build():
+    return Model().width, hasattr(Model, "fuse")
+"""
+    project.write("mylib.py", text)
+    suite.add(
+        a="import mylib\ndef test_a(): assert mylib.predict() and mylib.build()",
+        b="import mylib\ndef test_b(): pass",
+        c="import mylib\ndef test_c(): pass",
+    )
+    suite.run().passed()
+    members = "width = 10\n    def fuse(self): pass"
+    project.write("mylib.py", text.replace("return 1", "return 10").replace("width = 1", members))
+    files = suite.run("--affected").passed().files
+    assert "changed in predict" in files["test_a.py"]["reason"]
+    others = sorted(files[f"test_{name}.py"]["reason"] for name in "bc")
+    assert others == ["", "it checks that mylib.py can still be imported"]
+
+
 def test_a_full_run_starts_with_what_may_fail_and_counts_what_reuse_would_miss(suite, project):
     clock = project.out / "clock"  # Read in a way that nothing shows, as the time of day is.
     suite.add(
@@ -281,6 +311,17 @@ def test_an_edit_inside_an_installed_package_counts(suite):
     suite.run().passed()
     edit(suite, "return 1", "return 10", suite.site / "library.py")
     assert suite.run("--affected").outcomes == {"test_a": "failed"}
+
+
+def test_a_program_that_a_plugin_runs_for_an_options_default_does_no_harm(suite, project):
+    hook = "import subprocess\ndef pytest_addoption():\n    subprocess.call(['true'])\n"
+    project.write(suite.site / "tagging.py", hook)
+    suite.add(a="def test_a(): pass")
+    suite.run("-p", "tagging").passed()
+    assert suite.run("--affected", "-p", "tagging").passed().reused
+    project.write("conftest.py", hook)
+    suite.run().passed()
+    assert "it ran true" in suite.run("--affected").files["test_a.py"]["reason"]
 
 
 def test_another_checkout_and_its_shards_use_the_same_passes(pair, project):

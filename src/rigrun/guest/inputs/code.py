@@ -24,7 +24,8 @@ REFLECTION = {
     "subclasses": frozenset({"__subclasses__"}),
 }
 _ANY_REFLECTION = frozenset().union(*REFLECTION.values())
-_READS_SIGNATURES = "_signature_from_function"  # In inspect.
+# These functions of inspect and typing take a function's code, and never look at its body.
+_READ_ONLY_THE_HEAD = ("_signature_from_function", "_has_code_flag", "getfile", "overload")
 _IS_A_FUNCTION = 0x2  # CO_NEWLOCALS
 
 
@@ -136,7 +137,7 @@ class CodeWatcher:
         finally:
             reading.discard(thread)
         if (path := self._executed.get(code.co_filename)) and (frame := caller(2)):
-            is_for_signature = name != "__code__" or frame.f_code.co_name == _READS_SIGNATURES
+            is_for_signature = name != "__code__" or frame.f_code.co_name in _READ_ONLY_THE_HEAD
             kind = "signature" if is_for_signature else "function"
             self._log.add_once(kind, path, code.co_firstlineno)
 

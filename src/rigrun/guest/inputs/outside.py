@@ -11,7 +11,7 @@ from os import fsdecode, get_exec_path  # Bound now, since tests replace them.
 from posixpath import basename, join
 
 from .files import FileWatcher, state_of
-from .log import InputLogWriter, absolute, caller, user_of
+from .log import InputLogWriter, absolute, caller, is_installed, user_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +20,14 @@ if TYPE_CHECKING:
 
 # These describe the machine, and libraries run them when they are imported.
 _QUERIES = frozenset({"uname", "ldconfig", "lscpu", "nproc", "getconf", "nvidia-smi", "rocm-smi"})
-_VERSION_FLAGS = (["--version"], ["-V"], ["-v"], ["-dumpversion"], ["-dumpfullversion"])
+_VERSION_FLAGS = (
+    ["--version"],
+    ["-V"],
+    ["-v"],
+    ["-dumpversion"],
+    ["-dumpfullversion"],
+)
+_OF_GIT = ["git", "version"]  # GitPython asks when it is imported.
 _OF_THE_SYSTEM = ("/usr/", "/bin/", "/opt/rocm", f"{sys.prefix}/")
 _LOCAL_HOSTS = ("", "localhost", "::1", "::", "0.0.0.0")
 
@@ -84,13 +91,13 @@ class OutsideWatcher:
         self.note_children()
         path = self._find(fsdecode(program), fsdecode(folder or "."), env)
         name, arguments = basename(path), [fsdecode(each) for each in argv[1:]]
-        if not path:
+        if not path or _is_for_an_option_of_a_plugin():
             return
         self._files.note("file", path)
         is_python, interpreter = name.startswith("python"), _interpreter_of(path)
         # A script of the project's may do anything to find its version, and -v may mean verbose.
         is_a_tool = is_python or not interpreter or path.startswith(_OF_THE_SYSTEM)
-        is_a_query = is_a_tool and arguments in _VERSION_FLAGS
+        is_a_query = is_a_tool and (arguments in _VERSION_FLAGS or [name, *arguments] == _OF_GIT)
         if b"python" in interpreter or (is_python and not is_a_query):
             self._log.add("python", name)  # It has to answer with a "child".
         elif not is_a_query and name not in _QUERIES:
@@ -122,6 +129,16 @@ class OutsideWatcher:
         name = fsdecode(host or "")
         if name not in (*_LOCAL_HOSTS, gethostname()) and not name.startswith("127."):
             self._log.add_once("network", str.__str__(name))
+
+
+def _is_for_an_option_of_a_plugin() -> bool:
+    """pytest-benchmark asks git for an option's default in every session, used or not."""
+    frame = caller(1)
+    while frame and is_installed(frame.f_code.co_filename):
+        if frame.f_code.co_name == "pytest_addoption":
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _endpoint(address: Any) -> str:

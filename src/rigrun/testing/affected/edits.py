@@ -3,8 +3,8 @@
 A test depends on the functions that it used, and on what runs when the module is imported. Taken
 strictly, that would rerun a whole suite for each new class or parameter, since most tests import
 most modules. So some edits at the top level are *inert*: they only bind or unbind names that
-nothing has used. `visibility.py` checks that against each pass. Such an edit can still make the
-import fail, so one test file has to import the new text.
+nothing has used, or change a class that has had no instance. `visibility.py` checks that against
+each pass. Such an edit can still make the import fail, so one test file has to import the new text.
 """
 
 import builtins
@@ -16,8 +16,10 @@ from msgspec import Struct
 
 from rigrun.testing.affected.outline import Outline, Statement
 
-# pytest and unittest look for these by their names, and Python for those with two underscores.
-_FOUND_BY_NAME = ("test", "Test", "pytest", "setup", "teardown", "setUp", "tearDown", "__")
+# pytest and unittest look for these by their names.
+_FOUND_BY_NAME = ("test", "Test", "pytest", "setup", "teardown", "setUp", "tearDown")
+# Python calls these on a class that has no instance.
+_HOOKS_OF_A_CLASS = ("__new__", "__init_subclass__", "__class_getitem__")
 
 
 class Edit(Struct, frozen=True):
@@ -27,9 +29,12 @@ class Edit(Struct, frozen=True):
     signatures: frozenset[str]
     line: int  # If what runs at the import differs and is not inert: about where.
     # These are the inert parts.
-    classes: frozenset[str]  # Those with a new method or docstring.
+    classes: frozenset[str]  # Those with a new docstring, or with other members.
     added: tuple[Statement, ...]  # Outside classes.
     removed: frozenset[str]  # Names that it had imported for its own use.
+    # A test may depend on the edit if code that it has run uses one of these names.
+    names: frozenset[str]
+    quoted_names: frozenset[str]  # The same, but only as a string, such as hasattr takes.
     visible_to: frozenset[str]  # Kinds of reflection. See guest/inputs/code.py.
 
 
@@ -42,22 +47,28 @@ def compare(old: Outline, new: Outline) -> Edit:
     removed, added = _difference(old.statements, new.statements)
     active = [each for each in added if not _is_inert_addition(each, old)]
     active += (each for each in removed if not _is_inert_removal(each, old, new))
-    # A library may make a schema or a help text of the docstring of a class that only holds data.
-    holding_data = {e.rpartition(".")[2] for e in described if f"{e}.__init__" not in old.functions}
+    holding_data = {e.rpartition(".")[2] for e in described if _holds_data(e, old)}
     active += (each for each in new.statements if each.name and each.name in holding_data)
+    members = [each for each in (*added, *removed) if each.owner in old.docstrings and each.owner]
+    # Nothing else can have wanted a method that was missing, from a class without an instance.
+    methods = [e for e in members if e in added and e.kind == "method" and e.name[:2] != "__"]
+    names = {each.name for each in added if not each.owner and each.kind != "import"}
+    names.update(*((e.name, e.owner.rpartition(".")[2]) for e in members if e not in methods))
     visible = {
         "names": added or removed,
         "signatures": signatures,
         "docstrings": docstrings | described,
-        "subclasses": any(each.kind == "class" for each in added),
+        "subclasses": any(each.kind == "class" for each in added) or len(members) > len(methods),
     }
     return Edit(
         functions=frozenset(signatures | docstrings | bodies),
         signatures=frozenset(signatures),
         line=active[0].line if active else 0,
-        classes=frozenset({*described, *(each.owner for each in added)} - {""}),
+        classes=frozenset({*described, *(each.owner for each in members)} - {""}),
         added=tuple(each for each in added if not each.owner),
-        removed=frozenset(each.name for each in removed),
+        removed=frozenset(each.name for each in removed if not each.owner),
+        names=frozenset(names),
+        quoted_names=frozenset(each.name for each in methods),
         visible_to=frozenset(kind for kind, found in visible.items() if found),
     )
 
@@ -94,17 +105,24 @@ def _difference(
     return removed, added
 
 
+def _holds_data(owner: str, module: Outline) -> bool:
+    """A library may make a schema or a help text of the docstring of such a class."""
+    members = [each for each in module.statements if each.owner == owner]
+    has_fields = any(each.text.startswith("AnnAssign") for each in members)
+    has_methods = any(name.startswith(f"{owner}.") for name in module.functions)
+    return f"{owner}.__init__" not in module.functions and (has_fields or not has_methods)
+
+
 def _is_inert_addition(added: Statement, old: Outline) -> bool:
     name = added.name
     if added.kind == "other":
         return False
     if added.owner and added.owner not in old.docstrings:  # Its whole class is new.
         return not name.startswith("test")
-    if name.startswith(_FOUND_BY_NAME):
-        return False
     if added.owner:
-        # It may override a method. But unless the class's __init__ has run, nothing can call it.
-        return added.kind == "method" and f"{added.owner}.__init__" in old.functions
+        return _is_inert_member(added, old)
+    if name.startswith((*_FOUND_BY_NAME, "__")):
+        return False
     if added.kind == "export":
         return not any(each.kind == "export" and each.name == name for each in old.statements)
     is_taken = any(
@@ -115,8 +133,22 @@ def _is_inert_addition(added: Statement, old: Outline) -> bool:
     return not (is_taken or hasattr(builtins, name))
 
 
+def _is_inert_member(member: Statement, old: Outline) -> bool:
+    """A library may want it of any instance. But unless its __init__ has run, a class has none."""
+    if member.name.startswith(_FOUND_BY_NAME) or f"{member.owner}.__init__" not in old.functions:
+        return False
+    if member.kind == "method":
+        return member.name not in _HOOKS_OF_A_CLASS
+    # A decorator or a metaclass may have read it, or have handed the class to a library.
+    heads = (e for e in old.statements if f"{e.owner}.{e.name}".lstrip(".") == member.owner)
+    is_plain = member.kind in ("function", "value") and all(e.kind == "class" for e in heads)
+    return is_plain and not member.name.startswith("__")
+
+
 def _is_inert_removal(removed: Statement, old: Outline, new: Outline) -> bool:
-    """An import that the module needed, and needs no more. Its source must still get imported."""
+    if removed.owner:
+        return _is_inert_member(removed, old)
+    # An import that the module needed, and needs no more. Its source must still get imported.
     name, module = removed.name, removed.source[0]
     if removed.kind != "import" or name not in old.names_in_use or name in new.names_in_use:
         return False

@@ -4,6 +4,7 @@ Comments and layout are in neither part. Whoever reads a module's text depends o
 """
 
 import ast
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Literal
@@ -18,7 +19,10 @@ _PLAIN_DECORATORS = frozenset(
     | {"no_grad", "inference_mode", "enable_grad", "dataclass"}
 )
 # Calls that only make a value.
-_PLAIN_CALLS = frozenset({"getLogger", "get_logger", "TypeVar", "field", "frozenset", "float"})
+_PLAIN_CALLS = frozenset(
+    {"getLogger", "get_logger", "TypeVar", "ParamSpec", "NewType", "field", "frozenset", "float"}
+    | {"object", "Size"}
+)
 _ON_THE_CLASS = frozenset({"staticmethod", "classmethod", "abstractmethod"})
 
 # All but "other" do nothing but bind a name. "export" is an entry of __all__.
@@ -55,6 +59,22 @@ class Outline(Struct):
 
     def function_at(self, line: int) -> str | None:
         return next((name for name, each in self.functions.items() if line in each.lines), None)
+
+    def looks_up(self, name: str, lines: Iterable[int], *, in_quotes: bool = False) -> bool:
+        """Whether its import or the functions at these lines do more with a name than bind it."""
+        used = (self.functions[each] for each in filter(None, map(self.function_at, lines)))
+        texts = [each.signature + each.body for each in used]
+        texts += (each.text for each in self.statements if _does_more_than_bind(each, name))
+        pattern = (
+            rf"""value=\W+(?:[\w.]*\.)?{re.escape(name)}\b"""
+            if in_quotes
+            else rf"\b{re.escape(name)}\b"
+        )
+        return any(re.search(pattern, text) for text in texts)
+
+
+def _does_more_than_bind(statement: Statement, name: str) -> bool:
+    return statement.kind == "other" or statement.name != name
 
 
 def outline_of(source: bytes) -> Outline | None:
@@ -101,7 +121,8 @@ def _class_head(node: ast.ClassDef, owner: str) -> Statement:
     head = [node.name, *map(ast.dump, (*node.decorator_list, *evaluated))]
     if node.decorator_list:
         head.append(ast.get_docstring(node) or "")
-    is_plain = _is_plain(node.decorator_list, evaluated) and not node.keywords
+    metaclasses = {_last_name(e.value) for e in node.keywords if e.arg in ("metaclass", None)}
+    is_plain = _is_plain(node.decorator_list, evaluated) and metaclasses <= {"ABCMeta"}
     return Statement("class" if is_plain else "other", repr(head), node.lineno, owner, node.name)
 
 
@@ -142,16 +163,19 @@ def _add_function(outline: Outline, node: _Function, owner: str) -> Statement:
     # inspect can tell a generator from a function without calling it.
     yields = any(isinstance(each, ast.Yield | ast.YieldFrom) for each in ast.walk(node))
     evaluated = (node.args, *filter(None, [node.returns]), *_type_parameters(node))
-    signature, docstring = repr(list(map(ast.dump, evaluated))), _take_docstring(node)
+    signature, docstring = repr([yields, *map(ast.dump, evaluated)]), _take_docstring(node)
     signature += outline.annotations if node.returns or "annotation=" in signature else ""
     first = min(each.lineno for each in (node, *node.decorator_list))
     lines = range(first, (node.end_lineno or first) + 1)
     body = repr(list(map(ast.dump, node.body)))
     outline.functions[name] = FunctionOutline(lines, signature, docstring, body)
-    node.body = [ast.Expr(ast.Constant(repr([signature, docstring, yields])))]
-    if not _is_plain(node.decorator_list, evaluated):
+    node.body = [ast.Expr(ast.Constant(repr([signature, docstring])))]
+    if not _is_plain(node.decorator_list, ()):
         return Statement("other", ast.dump(node), first, owner, node.name)
-    text = repr([type(node).__name__, base, yields, *map(ast.dump, node.decorator_list)])
+    text = repr([type(node).__name__, node.name, yields, *map(ast.dump, node.decorator_list)])
+    # A default may be a call, which runs at the import. The rest of the signature does not.
+    if calls := [ast.dump(e) for e in _with_effects(evaluated)]:
+        return Statement("other", repr([text, *calls]), first, owner, node.name)
     is_method = owner and _ON_THE_CLASS.isdisjoint(map(_last_name, node.decorator_list))
     return Statement("method" if is_method else "function", text, first, owner, node.name)
 
@@ -181,12 +205,15 @@ def _is_plain(decorators: Iterable[ast.expr], evaluated: Iterable[ast.AST]) -> b
     arguments = (
         e for each in decorators if isinstance(each, ast.Call) for e in (*each.args, *each.keywords)
     )
-    nodes = [node for each in (*evaluated, *arguments) for node in ast.walk(each)]
-    calls = {_last_name(each) for each in nodes if isinstance(each, ast.Call)}
-    binds = any(isinstance(each, ast.NamedExpr) for each in nodes)
-    return (
-        calls <= _PLAIN_CALLS and {*map(_last_name, decorators)} <= _PLAIN_DECORATORS and not binds
-    )
+    are_plain = {*map(_last_name, decorators)} <= _PLAIN_DECORATORS
+    return are_plain and not any(_with_effects((*evaluated, *arguments)))
+
+
+def _with_effects(evaluated: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    for node in (inner for each in evaluated for inner in ast.walk(each)):
+        is_a_call = isinstance(node, ast.Call) and _last_name(node) not in _PLAIN_CALLS
+        if is_a_call or isinstance(node, ast.NamedExpr):
+            yield node
 
 
 def _last_name(node: ast.expr) -> str:

@@ -23,6 +23,7 @@ _OF_ITS_OWN = re.compile(
     r"Name\(id='__\w+__'"
     r"|Name\(id='(globals|vars|dir)', ctx=Load\(\)\)(, args=\[\], keywords=\[\])?\)"
 )
+_outline_of = functools.lru_cache(256)(outline_of)
 
 
 class VisibleEditError(Exception):
@@ -44,7 +45,7 @@ class EditVisibility:
         self._sources = functools.cache(self._find_sources)
         self._packages = functools.cache(self._find_packages)
         self._group_notices = functools.cache(self._search_group)
-        self._text_notices = functools.cache(self._search_text)
+        self._source_notices = functools.cache(self._search_source)
         self._outline_at = functools.cache(_outline_at)
 
     def has_imported(self, stored: Pass, module: str) -> bool:
@@ -94,33 +95,25 @@ class EditVisibility:
     def _search_group(
         self, group: str, module: str, edit: Edit, visible_to: frozenset[str]
     ) -> bool:
-        return any(
-            self._text_notices(
-                subject, fact.question.kind, fact.fingerprint, module, edit, visible_to
-            )
-            for subject, fact in self._sources(group).items()
-        )
+        sources = self._sources(group).values()
+        return any(self._source_notices(fact, module, edit, visible_to) for fact in sources)
 
-    def _search_text(
-        self,
-        subject: str,
-        kind: str,
-        fingerprint: str,
-        module: str,
-        edit: Edit,
-        visible_to: frozenset[str],
+    def _search_source(
+        self, fact: Fact, module: str, edit: Edit, visible_to: frozenset[str]
     ) -> bool:
-        text = self._text(fingerprint)
-        if text is None or visible_to & _reflection_at_import(text, is_edited=subject == module):
+        text, is_edited = self._text(fact.fingerprint), fact.question.subject == module
+        if text is None or visible_to & _reflection_at_import(text, is_edited=is_edited):
             return True
-        if kind == "file" and edit.signatures and _EXPECTS_A_BAD_CALL.search(text):
+        if fact.question.kind == "file" and edit.signatures and _EXPECTS_A_BAD_CALL.search(text):
             return True
-        stem = Path(module.removesuffix("/__init__.py")).stem
         # A name that was looked for in vain may be found now.
-        if _mentions(text, (each.name for each in edit.added if each.kind != "import")):
+        if _looks_up(text, fact, edit.names) or _looks_up(
+            text, fact, edit.quoted_names, in_quotes=True
+        ):
             return True
-        if subject == module or not (edit.added or edit.removed):
+        if is_edited or not (edit.added or edit.removed):
             return False
+        stem = Path(module.removesuffix("/__init__.py")).stem
         if re.search(rf"(?:{re.escape(stem)}|\.) import \*".encode(), text):
             return True
         # Imported names are in use all over a project, so they count only beside the module's.
@@ -137,22 +130,32 @@ def is_source(fact: Fact) -> bool:
     return question.kind == "module" and fact.fingerprint.startswith(FILES)
 
 
-def _mentions(text: bytes, names: Iterable[str]) -> bool:
-    return any(re.search(rf"\b{re.escape(name)}\b".encode(), text) for name in names)
+def _looks_up(text: bytes, fact: Fact, names: Iterable[str], *, in_quotes: bool = False) -> bool:
+    """In code that has run, which is any code of a file that counts whole."""
+    start = r"""['".]""" if in_quotes else r"\b"
+    end = r"""['"]""" if in_quotes else r"\b"
+    for name in names:
+        if re.search(f"{start}{re.escape(name)}{end}".encode(), text):
+            outline = _outline_of(text) if fact.question.kind == "module" else None
+            lines = (*fact.functions, *fact.signatures)
+            if not outline or outline.looks_up(name, lines, in_quotes=in_quotes):
+                return True
+    return False
 
 
 def _through(module: str, name: str) -> bytes:
     """Matches the name when it is imported from the module, is its attribute, or is in quotes."""
     module, name = re.escape(module), re.escape(name)
     imported = rf"(?:{module}|\s\.+) import (?:\([^)]*|[^\n]*)\b{name}\b"
-    return rf"""{imported}|(?:{module}\.|['"]){name}\b|\b{module} as \w(?s:.*)\.{name}\b""".encode()
+    attribute = rf"(?:{module}|\b{module} as \w(?s:.*))\.{name}\b"
+    return rf"""{imported}|{attribute}|['"]{name}['"]""".encode()
 
 
 @functools.lru_cache(4096)
 def _reflection_at_import(text: bytes, *, is_edited: bool) -> frozenset[str]:
     if not _MAY_REFLECT.search(text):
         return frozenset()
-    if not (outline := outline_of(text)):
+    if not (outline := _outline_of(text)):
         return frozenset(REFLECTION)
     code = "\n".join(each.text for each in outline.statements)
     code = code if is_edited else _OF_ITS_OWN.sub("", code)
