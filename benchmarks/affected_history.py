@@ -119,9 +119,12 @@ def mutations(tree):
         elif isinstance(node, ast.ImportFrom):
             yield "import", lambda n=node: n.names.append(ast.alias("missing"))
         elif isinstance(node, ast.ClassDef):
-            for name in ("forward", "train", "to"):
+            for name in ("forward", "train", "to", "__call__", "__setattr__"):
                 method = ast.parse(f"def {name}(self): pass").body[0]
                 yield "new method", lambda n=node, m=method: n.body.append(m)
+            for name in sorted({e.attr for e in ast.walk(node) if isinstance(e, ast.Attribute)}):
+                member = ast.parse(f"{name} = None").body[0]
+                yield "class attribute", lambda n=node, m=member: n.body.append(m)
             yield "base class", lambda n=node: n.bases.clear()
         elif isinstance(node, ast.FunctionDef):
             yield "name", lambda n=node: setattr(n, "name", f"{n.name}_")
