@@ -51,6 +51,16 @@ def test_a_save_in_another_checkout_during_the_first_run_starts_another(saves, p
     assert saves.during_the_run({module}, set()) == [module]
 
 
+def test_a_library_that_is_rebuilt_during_a_run_starts_another_and_a_checkpoint_none(
+    saves, project
+):
+    saves.begin([])
+    library, checkpoint = project.root / "ops.so", project.root / "model.safetensors"
+    library.write_bytes(b"\x7fELF\0")
+    checkpoint.write_bytes(b"6\0")
+    assert saves.during_the_run({str(library), str(checkpoint)}, set()) == [str(library)]
+
+
 def test_a_growing_log_that_git_ignores_starts_no_run_unless_a_test_read_it(saves, project):
     project.write(".gitignore", "*.log")
     training, fixture = (project.write(name, "") for name in ("training.log", "fixture.log"))

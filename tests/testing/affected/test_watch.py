@@ -151,6 +151,17 @@ def test_a_log_that_grows_during_and_after_a_run_starts_no_further_run(suite, pr
     assert "notes.md changed" in watching.save("notes.md", "")
 
 
+def test_a_file_that_git_ignores_can_mend_a_conftest(suite, project):
+    project.write(".gitignore", "local.json")
+    project.write("conftest.py", "import json\njson.load(open('local.json'))")
+    settings = project.write("local.json", "{")
+    watching = Watching(project)
+    assert "JSONDecodeError" in watching.next_round()
+    with settings.open("a") as file:
+        file.write("}")
+    assert "2 passed" in watching.next_round()
+
+
 def test_ctrl_c_while_it_asks_python_about_itself_is_no_error(suite, project):
     project.write(
         suite.site / "sitecustomize.py",

@@ -1,6 +1,7 @@
 """`rigrun test --watch`: a run after each save, with the fork servers of the runs before it."""
 
 import contextlib
+import gc
 import os
 import time
 from collections.abc import Iterator
@@ -35,11 +36,12 @@ def watch(request: Request, flags: Flags) -> int:
     ):
         while not foreground.signal:
             saves.begin(rounds.folders_of_packages)
-            rounds.run()
+            has_tested = rounds.run()
             paths = saves.during_the_run(rounds.files_read(), rounds.files_written())
             if not (paths or foreground.signal):
                 tell("Waiting for a change. Press Ctrl-C to stop.")
-                paths = saves.wait(lambda: foreground.signal)
+                gc.collect()  # The run's objects hold descriptors, and refer to each other.
+                paths = saves.wait(lambda: foreground.signal, knows_reads=has_tested)
             if paths and not foreground.signal:
                 tell(describe_change(paths, rounds.files_read()))
     return foreground.exit_code
@@ -65,20 +67,23 @@ class _Rounds:
         with self._showing_errors():
             self.folders_of_packages = self._backend.folders_of_packages()
 
-    def run(self) -> None:
-        """A mistake in a conftest or in the settings is shown, and the next save may mend it."""
+    def run(self) -> bool:
+        """False after a mistake in a conftest or in the settings, which the next save may mend."""
         began, foreground, notes = time.time(), self._foreground, self._notes
         notes.begin_again()
+        has_tested = False
         with self._showing_errors():
             backend = self._ready_backend()
             with contextlib.ExitStack() as showing:
                 outcome = display.run_once(backend, self._flags, foreground, notes, began, showing)
             if isinstance(outcome, display.Outcome):
                 display.report(outcome, foreground, self._flags)
+                has_tested = True
         if self._backend:
             self._backend.end_run()
         if not foreground.signal:  # -x and `rigrun cancel` end one run only.
             foreground.cancel = Cancel()
+        return has_tested
 
     def files_read(self) -> set[str]:
         return self._backend.files_read() if self._backend else set()

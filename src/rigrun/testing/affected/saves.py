@@ -58,7 +58,7 @@ class SaveWatcher:
         self._began, self._changes = time.time(), self._start()
 
     def during_the_run(self, read: Set[str], written: Set[str]) -> list[str]:
-        """The sources that have changed, and the texts among the files that tests have `read`.
+        """The sources that have changed, and the code among the files that tests have `read`.
 
         Tests write other files, which must not start a run.
         """
@@ -70,19 +70,23 @@ class SaveWatcher:
             path
             for path in paths
             if path not in self._busy
-            or (path in read and self._busy[path] <= _MOST_RUNS_IN_A_ROW and _is_text(path))
+            or (path in read and self._busy[path] <= _MOST_RUNS_IN_A_ROW and _is_code(path))
         )
         return list(filter(self._has_new_text, saved))
 
-    def wait(self, is_cancelled: Callable[[], object]) -> list[str]:
-        """The next paths that change, or none after a cancel."""
+    def wait(self, is_cancelled: Callable[[], object], *, knows_reads: bool = True) -> list[str]:
+        """The next paths that change, or none after a cancel.
+
+        After a run that ended before its tests, nobody `knows_reads`, and any file may mend it.
+        """
         is_ignored = functools.cache(self._is_ignored_by_git)
 
         def is_a_save(change: Change, path: str) -> bool:
             if path in self._read or path.endswith(_SOURCE):
                 return True
             # These are logs, of this very command or of a training run in the same checkout.
-            return not (path in self._busy or (change == Change.modified and is_ignored(path)))
+            may_be_a_log = knows_reads and change == Change.modified
+            return not (path in self._busy or (may_be_a_log and is_ignored(path)))
 
         paths: list[str] = []
         while not (paths or is_cancelled()):
@@ -192,9 +196,11 @@ def _files_below(path: str) -> Iterator[str]:
             yield from (f"{folder}/{name}" for name in os.listdir(folder))
 
 
-def _is_text(path: str) -> bool:
+def _is_code(path: str) -> bool:
+    """A text or a native library. Other files are likely to be checkpoints that tests save."""
     try:
         with open(path, "rb") as file:
-            return b"\0" not in file.read(4096)
+            start = file.read(4096)
+        return start.startswith(b"\x7fELF") or b"\0" not in start
     except OSError:
         return False
