@@ -162,6 +162,33 @@ def test_a_file_that_git_ignores_can_mend_a_conftest(suite, project):
     assert "2 passed" in watching.next_round()
 
 
+@pytest.mark.full
+def test_failing_rounds_leave_no_more_logs_than_the_first(suite, project):
+    scratch = project.base / "scratch"
+    scratch.mkdir()
+    project.env["TMPDIR"] = str(scratch)
+    (project.root / "test_two.py").unlink()
+    project.write("test_one.py", "def test_one(): assert 0")
+    watching = Watching(project)
+    watching.next_round()
+    logs = []
+    for number in range(3):
+        assert "1 failed" in watching.save("notes.md", str(number))
+        logs.append(len(list(scratch.glob("rigrun-*/inputs/*"))))
+    assert 0 < logs[-1] <= logs[0]
+
+
+@pytest.mark.full
+def test_it_says_so_when_its_folder_is_removed(suite, project):
+    folder = project.write("sub/test_sub.py", "def test_sub(): pass").parent
+    started = project.start("test", "--watch", cwd=folder, stderr=-2)
+    started.wait_to_print(WAITING)
+    folder.rename(project.base / "gone")
+    shutil.rmtree(project.base / "gone")
+    stopped = started.wait()
+    assert (stopped.code, f"{folder} has been removed" in stopped.out) == (1, True), stopped
+
+
 def test_ctrl_c_while_it_asks_python_about_itself_is_no_error(suite, project):
     project.write(
         suite.site / "sitecustomize.py",

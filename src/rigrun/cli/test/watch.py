@@ -5,6 +5,7 @@ import gc
 import os
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from msgspec import structs
 
@@ -39,12 +40,23 @@ def watch(request: Request, flags: Flags) -> int:
             has_tested = rounds.run()
             paths = saves.during_the_run(rounds.files_read(), rounds.files_written())
             if not (paths or foreground.signal):
-                tell("Waiting for a change. Press Ctrl-C to stop.")
                 gc.collect()  # The run's objects hold descriptors, and refer to each other.
+                tell("Waiting for a change. Press Ctrl-C to stop.")
                 paths = saves.wait(lambda: foreground.signal, knows_reads=has_tested)
             if paths and not foreground.signal:
+                if not _is_current(request.folder):
+                    hint = "Change to a folder that exists, and start rigrun again."
+                    raise RigrunError(f"the working folder {request.folder} has been removed", hint)
                 tell(describe_change(paths, rounds.files_read()))
     return foreground.exit_code
+
+
+def _is_current(folder: Path) -> bool:
+    """A folder of the same name that has been made anew is not the one that rigrun is in."""
+    try:
+        return folder.samefile(".")
+    except OSError:
+        return False
 
 
 def describe_change(paths: list[str], read: set[str]) -> str:

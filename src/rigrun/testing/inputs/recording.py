@@ -48,6 +48,9 @@ class InputRecording:
         for path in self._opened_by_servers:  # By the time of the run in which they imported.
             with contextlib.suppress(RigrunError):
                 self.of_server(path)
+        for log in self._folder.iterdir():  # After a failure, nobody has read the controller's.
+            if str(log) not in self._opened_by_servers:
+                log.unlink()
         self._began, self.without_tests, self._holds = time.time(), [], {}
         self.outputs = set()
         return all(map(self._group_holds, self._of_the_machine.items()))
