@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import secrets
 import statistics
 import subprocess
 import sys
@@ -101,11 +102,15 @@ def measure(count, log_size):
     with tempfile.TemporaryDirectory() as folder:
         pages = fill(Path(folder), count, log_size)
         env = {"RIGRUN_HOME": folder, "RIGRUN_POOL": f"{folder}/pool", "RIGRUN_FAKE_GPUS": "8"}
+        env["RIGRUN_TOKEN"] = secrets.token_urlsafe()
+        headers = {"Authorization": f"Bearer {env['RIGRUN_TOKEN']}"}
         options = {"env": os.environ | env, "cwd": folder, "stdout": subprocess.PIPE, "text": True}
         with subprocess.Popen([RIGRUN, "serve", "--port=0"], **options) as server:
             try:
                 url = re.search(r"http://\S+", server.stdout.readline())[0]
-                with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
+                with httpx.Client(
+                    base_url=url, headers=headers, timeout=60, trust_env=False
+                ) as client:
                     client.get("/health")
                     times = {n: [timed(client, p) for _ in range(ROUNDS)] for n, p in pages.items()}
             finally:
