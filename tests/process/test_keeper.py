@@ -206,3 +206,18 @@ def test_a_process_that_became_another_user_is_named_and_keeps_the_gpu(team):
     waiter.wait_to_print("waiting for")
     kill_outright(survivor)
     assert waiter.wait().code == 0
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_keeper_that_stays_removes_a_folder_unless_it_has_died(tmp_path, is_killed):
+    folder = tmp_path / "job"
+    (folder / "work").mkdir(parents=True)
+    keeper = Keeper(0, may_stay=True)
+    keeper.close()
+    assert keeper.stays
+    if is_killed:
+        kill_outright(keeper.tree.keeper)
+    keeper.try_to_remove(folder)
+    assert (folder.exists(), keeper.stays) == (is_killed, not is_killed)
+    keeper.dismiss()
+    assert not is_alive(keeper.tree.keeper)

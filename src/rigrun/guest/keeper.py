@@ -19,6 +19,7 @@ Requests, each a tuple:                      Replies:
     ("yield", start, grace, signals)             as for "preempt", if a waiter asks
     ("preempt", grace, signals)                  ("preempted", signals), and the tree is ended
     ("own", path)
+    ("remove", path)                             ("vacant",); it is only for one that has stayed
     ("trail", path)
     ("keep",) + descriptors
     ("end", stages, may stay)                    ("ended", stopped, survivors) or ("vacant",)
@@ -210,6 +211,9 @@ class KeeperProcess:
             self.must_yield, self.preemption = True, request[1:]
         elif kind == "own":
             self.owned = [*filter(os.path.lexists, self.owned), request[1]]
+        elif kind == "remove":
+            folders.remove(request[1])
+            self.tell("vacant")
         elif kind == "trail":
             self.trail = request[1]
         elif kind == "keep":

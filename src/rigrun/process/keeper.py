@@ -342,6 +342,14 @@ class Keeper:
             self.dismiss()
         return self.leftovers
 
+    def try_to_remove(self, folder: Path) -> None:
+        """Have one that stays remove what it can of a folder. Any other does nothing."""
+        if self.stays:
+            self.stopping, self.leftovers, self.stays = True, None, False
+            self._send(("remove", str(folder)))
+            while self.stopping:
+                self.receive()
+
     def renew(self) -> bool:
         """Make one that stays ready for another tree. False if it has died meanwhile."""
         if not self._process or self._process.poll() is not None:

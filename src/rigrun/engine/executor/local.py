@@ -187,6 +187,7 @@ class LocalJobExecutor:
             kernels.close()
             for event in self._brought_out(spec, folder, settings):
                 emit(masker.fields(event, keep=events.STRUCTURAL))
+            keeper.try_to_remove(folder.path)  # There it holds up no other job's thread.
             with self._file_work.take():
                 is_removed = folder.remove()
             if not is_removed and not survivors:
