@@ -63,3 +63,17 @@ def test_a_path_goes_up_from_the_target_of_a_link(tmp_path):
 def test_a_file_of_the_environment_is_shown_without_a_placeholder():
     assert shown("{python}/lib/python3.9/site-packages/pk/a.py") == "site-packages/pk/a.py"
     assert shown("{python}/lib/libz.so") == "lib/libz.so"
+
+
+def test_a_resolved_link_to_a_folder_counts_by_where_it_leads(suite, project):
+    for version in "12":
+        project.write(project.base / f"v{version}/size", version)
+    relink(project.root / "data", project.base / "v1")
+    suite.add(
+        resolves="def test_resolves(): assert open(os.path.realpath('data') + '/size').read() == '1'",
+        reads="def test_reads(): assert os.readlink('data').endswith('1')",
+    )
+    suite.run().passed()
+    assert len(suite.run("--affected").passed().reused) == 2
+    relink(project.root / "data", project.base / "v2")
+    assert set(suite.run("--affected").outcomes.values()) == {"failed"}

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 # Python and pytest keep these for themselves, and they come and go.
 CACHES = ("__pycache__", ".pytest_cache")
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
-_PROBES = ("stat", "lstat", "access")
+_PROBES = ("stat", "lstat", "access", "readlink")
 _IMPORTERS = ("importlib._bootstrap", "_frozen_importlib", "zipimport")
 # These list folders for modules, distributions and conftest files, which are noted by name.
 _FINDERS = (

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 # "module" is a source file of the project, which counts function by function.
-# "settings" is one of pytest's, and "exists" counts a path's kind alone.
+# "settings" is one of pytest's, and "exists" counts a path's kind, and where a link leads.
 # "imports" is what a folder has under the names that imports have looked for in it.
 # "variables" is which variables of a set are defined, and "machine" is the Python or the GPUs.
 Kind: TypeAlias = Literal[

@@ -99,11 +99,17 @@ class Fingerprints:
         if kind == "imports":
             return _digest(self.importable(path, question.names))
         if kind == "exists":
-            return state_of(path)[0]
+            return state_of(path)[0] + self.target_of(path)
         if kind == "settings" and path.endswith("/pyproject.toml"):
             with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
                 return _digest([ascii(tomllib.load(file).get("tool", {}).get("pytest"))])
         return self._contents(path)
+
+    def target_of(self, path: str) -> str:
+        """Empty unless it is a symbolic link. Code that resolves it goes on under another name."""
+        if not os.path.islink(path):
+            return ""
+        return f" -> {self.places.portable(os.path.realpath(path))}"
 
     def importable(self, folder: str, names: Iterable[str]) -> list[str]:
         by_stem = self._names_in(folder)

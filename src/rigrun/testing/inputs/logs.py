@@ -154,7 +154,12 @@ class InputLog:
         if kind == "settings" and _is_above(os.path.dirname(path), project):
             subject = f"{PROJECT}/{storable(os.path.relpath(path, project))}"
         question = Question(kind, subject)
-        if kind == "exists" or state[0] not in FILES:
+        if kind == "exists":
+            target = self._machine.target_of(path)
+            if target and _changed_since(path, began, follow_symlinks=False):
+                self._doubts.append(f"{shown(subject)} changed during the run")
+            return Fact(question, state[0] + target)
+        if state[0] not in FILES:
             return Fact(question, state[0])
         is_own = not is_installed(path)
         # An answer from before the file was read could be of an earlier text.
@@ -224,8 +229,8 @@ def _is_above(folder: str, project: str) -> bool:
     return f"{project}/".startswith(f"{folder.rstrip('/')}/")
 
 
-def _changed_since(path: str, moment: float) -> bool:
+def _changed_since(path: str, moment: float, *, follow_symlinks: bool = True) -> bool:
     try:
-        return os.stat(path).st_ctime > moment
+        return os.stat(path, follow_symlinks=follow_symlinks).st_ctime > moment
     except OSError:
         return True
