@@ -8,6 +8,7 @@ import pytest
 import watchfiles
 
 from rigrun.testing.affected.saves import SaveWatcher
+from tests.support.project import wait_for
 
 
 @pytest.fixture
@@ -56,9 +57,11 @@ def test_a_library_that_is_rebuilt_during_a_run_starts_another_and_a_checkpoint_
 ):
     saves.begin([])
     library, checkpoint = project.root / "ops.so", project.root / "model.safetensors"
-    library.write_bytes(b"\x7fELF\0")
-    checkpoint.write_bytes(b"6\0")
-    assert saves.during_the_run({str(library), str(checkpoint)}, set()) == [str(library)]
+    for path, start in ((checkpoint, b"6\0"), (library, b"\x7fELF\0")):
+        (project.base / "draft").write_bytes(start)
+        (project.base / "draft").rename(path)
+    read = {str(library), str(checkpoint)}
+    assert wait_for(lambda: saves.during_the_run(read, set())) == [str(library)]
 
 
 def test_a_growing_log_that_git_ignores_starts_no_run_unless_a_test_read_it(saves, project):
