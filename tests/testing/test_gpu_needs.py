@@ -140,6 +140,13 @@ def test_the_suites_own_marks_and_fixture_keep_their_meaning(suite, project):
     assert "registers the mark 'gpu' itself" in suite.run().passed().notes
 
 
+def test_the_suites_own_distributed_mark_is_mentioned_only_if_it_has_arguments(suite, project):
+    project.write("pytest.ini", "[pytest]\nmarkers = distributed: our own\n")
+    for arguments in ("", "(2)"):
+        suite.add(a=f"@pytest.mark.distributed{arguments}\ndef test_a(): pass")
+        assert ("registers the mark" in suite.run().passed().notes) == bool(arguments)
+
+
 def test_declared_memory_shares_only_when_sharing_is_on(suite, project):
     project.write("rigrun.toml", '[test.files."*"]\nmemory = "10GiB"')
     suite.add(**{name: f"def test_{name}(): note('{name}'); wait_for('go')" for name in "ab"})

@@ -120,6 +120,13 @@ class DiscoveryPlugin:
             self.controller.serve()
         return True
 
+    def _marks_left_unread(self, config: pytest.Config) -> list[str]:
+        """A bare `distributed` is only a label, whether or not the suite registers it."""
+        own = [name for name in ("gpu", "distributed") if marks.is_the_suites_own(config, name)]
+        if "distributed" in own and not re.search(r"\.distributed\([^)]", source_of(*self._kinds)):
+            own.remove("distributed")
+        return own
+
     def _facts(self, config: pytest.Config) -> dict[str, Any]:
         asked, whole = self._isolation.asked, set(self._whole)
         files = [
@@ -153,7 +160,7 @@ class DiscoveryPlugin:
             "named": [f"{each}" for each in asked.get("file_or_dir") or ()],
             "conftests": [relative(each, config) for each in self._first_conftests],
             "cache": str(cache.mkdir("rigrun").parents[1]) if cache else "",
-            "own_marks": [n for n in ("gpu", "distributed") if marks.is_the_suites_own(config, n)],
+            "own_marks": self._marks_left_unread(config),
             "loaded": self._loaded,
             "variables": self._changes,
             "seed": [f"--randomly-seed={seed}"] if isinstance(seed, int) else [],
