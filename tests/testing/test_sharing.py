@@ -118,6 +118,20 @@ def test_tests_that_take_worker_id_for_their_rank_run_as_the_first_worker(suite)
     assert suite.noted("d") == suite.noted("e") == ["gw0"]
 
 
+def test_a_file_that_needs_the_first_worker_gets_it_before_a_longer_file():
+    def unit(file, **fields):
+        source = SuiteFile(file=file, kinds=())
+        return Unit(source=source, rules=Rules(), placement=Placement(), **fields)
+
+    limits = Limits(jobs=2, cores=2, gpus=0)
+    schedule = scheduler.Scheduler(
+        lambda *_: UnitResult(), lambda need, nodes=1: "", limits, {}, lambda event: None
+    )
+    units = [unit("long", seconds=9), unit("ranked", seconds=1, traits=frozenset({"first-worker"}))]
+    schedule.run(units, Cancel())
+    assert {e.unit.source.file: e.unit.worker for e in schedule.done} == {"ranked": 0, "long": 1}
+
+
 def test_no_other_failure_gets_a_second_try(suite):
     body = "def test_a():\n    note('tries')\n    assert False, 'wrong'  # Never out of memory."
     suite.add(a=body, b="def test_b(): pass")

@@ -113,7 +113,9 @@ class Scheduler:
             kind = Kind(
                 need.count * nodes, bool(need.memory), need.card_memory, ranks * nodes, where
             )
-            weight = unit.seconds * max(kind.gpus, 1) + unit.urgency * _LONGER_THAN_ANY
+            # Units that only one worker can run must get it before those that any can run.
+            urgency = unit.urgency + ("first-worker" in unit.traits)
+            weight = unit.seconds * max(kind.gpus, 1) + urgency * _LONGER_THAN_ANY
             entry = (-weight, next(self._numbers), unit)
             heapq.heappush(self._pending.setdefault(kind, []), entry)
 
