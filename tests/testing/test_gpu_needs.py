@@ -147,6 +147,12 @@ def test_the_suites_own_distributed_mark_is_mentioned_only_if_it_has_arguments(s
         assert ("registers the mark" in suite.run().passed().notes) == bool(arguments)
 
 
+def test_the_rank_fixture_says_why_a_distributed_mark_was_not_read(suite, project):
+    project.write("pytest.ini", "[pytest]\nmarkers =\n distributed: rigrun's\n distributed: ours\n")
+    suite.add(a="@pytest.mark.distributed(2)\ndef test_a(rank): pass")
+    assert "rigrun in every description" in suite.run().tests["test_a"]["message"]
+
+
 def test_declared_memory_shares_only_when_sharing_is_on(suite, project):
     project.write("rigrun.toml", '[test.files."*"]\nmemory = "10GiB"')
     suite.add(**{name: f"def test_{name}(): note('{name}'); wait_for('go')" for name in "ab"})

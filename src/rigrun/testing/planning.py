@@ -279,7 +279,7 @@ class Planner:
         for name in facts.own_marks:
             self._note(
                 f"The suite registers the mark '{name}' itself, so rigrun does not read it."
-                " To change that, put the word rigrun in its description."
+                " To change that, put the word rigrun in every description of it."
             )
 
     def _durations(self) -> dict[str, durations.Taken]:

@@ -65,11 +65,13 @@ class Rank(int):
 
 
 @pytest.fixture(scope="session")
-def rank() -> Rank:
+def rank(pytestconfig: pytest.Config) -> Rank:
     """This process's rank, as an int that also has world_size, local_rank, device and more."""
     if "RANK" not in os.environ:
-        form = _FORMS["distributed"]
-        pytest.fail(f"the rank fixture is for tests that run on ranks. Add {form}", pytrace=False)
+        step = f"Add {_FORMS['distributed']}"
+        if is_the_suites_own(pytestconfig, "distributed"):
+            step += ". Also put the word rigrun in every description that the suite gives that mark"
+        pytest.fail(f"the rank fixture is for tests that run on ranks. {step}", pytrace=False)
     return Rank(os.environ["RANK"])
 
 
