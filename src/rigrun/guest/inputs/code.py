@@ -128,8 +128,10 @@ class CodeWatcher:
 
     def _on_attribute(self, subject: object, name: str) -> None:
         """TorchScript, Dynamo, Triton, Numba and cloudpickle use a function without running it."""
+        if type(subject) is not FunctionType or not self._executed:
+            return
         reading, thread = self._threads_reading_code, get_ident()
-        if type(subject) is not FunctionType or not self._executed or thread in reading:
+        if thread in reading:
             return
         reading.add(thread)  # Reading the code comes back to this hook.
         try:

@@ -6,7 +6,7 @@ import os
 import stat
 import sys
 import zlib
-from io import FileIO
+from io import BytesIO, FileIO
 from os import fsdecode, fsencode, listdir, readlink, unlink  # Bound now, as tests replace them.
 from os import stat as real_stat
 from posixpath import dirname, join, split
@@ -61,7 +61,9 @@ def listing_of(folder: str) -> str:
 class FileWatcher:
     def __init__(self, log: InputLogWriter) -> None:
         self._log = log
-        self._mapped: set[bytes] = set()
+        self._mapped = (
+            b"\n"  # One text, since a fork copies the page of each object that it touches.
+        )
         self.audited: dict[str, Callable[..., None]] = {
             "open": self._on_open,
             "os.listdir": self._on_listing,
@@ -106,16 +108,18 @@ class FileWatcher:
     def note_mapped_files(self) -> None:
         """Native libraries, and the data that they have mapped."""
         with FileIO("/proc/self/maps") as file:
-            names = {line.partition(b"/")[2] for line in file.read().split(b"\n")}
-        for name in names - self._mapped - {b""}:
-            path = fsdecode(b"/" + name)
+            names = {line.partition(b"/")[2] for line in BytesIO(file.read())}
+        for name in names:
+            if not name or b"\n" + name in self._mapped:
+                continue
+            self._mapped += name
+            path = fsdecode(b"/" + name[:-1])
             if path.startswith("/dev/shm/") and ".so" not in path:  # It is shared memory.
                 continue
             if not path.endswith(" (deleted)"):
                 self.note("library", path)
             elif ".so" in path:  # It has been built anew since it was loaded.
                 self._log.add("replaced", path.removesuffix(" (deleted)"))
-        self._mapped |= names
 
     def _on_open(self, name: object, mode: object, flags: int) -> None:
         path = absolute(name)

@@ -1,4 +1,4 @@
-"""The file to which a process and its children append entries, as lists packed by `marshal`."""
+"""The file to which a process and its children append entries, each packed by `marshal`."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from posixpath import dirname, join, normpath
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
+    from typing import Any
 
 VARIABLE = "RIGRUN_INPUT_LOG"
 
@@ -30,12 +31,14 @@ class InputLogWriter:
     def __init__(self) -> None:
         self.path = ""  # Empty while nothing is recorded.
         self._seen: set[tuple[object, ...]] = set()
-        self._held: list[tuple[object, ...]] | None = None
+        # Thousands of objects would leave holes all over a fork server's heap when they are freed,
+        # and each fork would copy the pages of those that it fills.
+        self._held: bytearray | None = None
         self._has_lost_entries = False
 
     def begin(self, path: str, *, buffered: bool) -> None:
         """Only a process that is sure to call `flush` may be buffered."""
-        self.path, self._held = path, [] if buffered else None
+        self.path, self._held = path, bytearray() if buffered else None
 
     def has(self, *key: object) -> bool:
         return key in self._seen
@@ -47,12 +50,12 @@ class InputLogWriter:
         self._seen.add(key)
         return True
 
-    def add(self, *entry: object) -> None:
-        held = self._held
+    def add(self, *entry: Any) -> None:
+        held, data = self._held, marshal.dumps(entry, _MARSHAL_VERSION)
         if held is None:
-            self._append([entry])
+            self._append(data)
         else:
-            held.append(entry)
+            held.extend(data)
 
     def add_once(self, *entry: object) -> None:
         if self.is_new(*entry):
@@ -61,7 +64,7 @@ class InputLogWriter:
     def flush(self) -> None:
         """Later entries are written at once."""
         held, self._held = self._held, None
-        self._append(held or [])
+        self._append(bytes(held or b""))
 
     def after_fork(self) -> None:
         self._held = None  # The parent writes those.
@@ -70,11 +73,10 @@ class InputLogWriter:
         if not self._has_lost_entries:
             self.add("ended", getpid())
 
-    def _append(self, entries: list[tuple[object, ...]]) -> None:
-        if not (self.path and entries):
+    def _append(self, data: bytes) -> None:
+        if not (self.path and data):
             return
         # It is opened each time, because a daemon closes its descriptors and reuses their numbers.
-        data = marshal.dumps(entries, _MARSHAL_VERSION)
         try:
             descriptor = open_descriptor(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
             try:

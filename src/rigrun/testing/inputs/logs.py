@@ -210,7 +210,7 @@ def _entries(path: str) -> Iterator[tuple[Any, ...]]:
     with open(path, "rb") as file:
         stream = io.BytesIO(data := file.read())
     while stream.tell() < len(data):
-        yield from marshal.load(stream)
+        yield marshal.load(stream)
 
 
 def _ancestry(path: str) -> Iterator[str]:
