@@ -8,6 +8,7 @@ import os
 import time
 import tomllib
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -43,12 +44,12 @@ _VOLATILE = (
 # Which cards a test gets makes no difference.
 _OF_THE_LEASE = frozenset((*masks.NAMES, LEASE, "NVIDIA_VISIBLE_DEVICES"))
 _LARGEST_TO_READ = 64 << 20  # Of data outside the project, such as weights.
+_WORTH_A_THREAD = 8 << 20
 _COARSEST_CLOCK = 2.0  # A file that is younger could change again without a new time.
 _DESCRIBE = "import sys; print(ascii((sys.version, sys.prefix, sys.path[1:])))"
 
-Digests = dict[
-    str, tuple[str, str]
-]  # By path: a file's inode, size and times, and its digest then.
+# By path: a file's inode, size and times, and its digest then.
+Digests = dict[str, tuple[str, str]]
 
 
 class Fingerprints:
@@ -105,6 +106,12 @@ class Fingerprints:
                 return _digest([ascii(tomllib.load(file).get("tool", {}).get("pytest"))])
         return self._contents(path)
 
+    def read_ahead(self, libraries: Iterable[str]) -> None:
+        """A new install of torch for CUDA has gigabytes of them, so all cores share the work."""
+        large = [each for each in libraries if state_of(each)[1] > _WORTH_A_THREAD]
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
+            threads.map(self._contents, large)
+
     def target_of(self, path: str) -> str:
         """Empty unless it is a symbolic link. Code that resolves it goes on under another name."""
         if not os.path.islink(path):
@@ -113,7 +120,7 @@ class Fingerprints:
 
     def importable(self, folder: str, names: Iterable[str]) -> list[str]:
         by_stem = self._names_in(folder)
-        return sorted(entry for name in (*names, "") for entry in by_stem.get(name, ()))
+        return sorted(entry for name in by_stem.keys() & {*names, ""} for entry in by_stem[name])
 
     def _contents(self, path: str) -> str:
         kind, size, changed = state_of(path)

@@ -82,7 +82,8 @@ class InputLog:
     def _input_at(self, path: str) -> str:
         """Empty for what the processes have made themselves."""
         path = self._followed(path)
-        is_made = path in self._made or not self._made_folders.isdisjoint(_ancestry(path))
+        folders = self._made_folders
+        is_made = path in self._made or (folders and not folders.isdisjoint(_ancestry(path)))
         return "" if is_made or self._is_ignored(path) else path
 
     def _is_ignored(self, path: str) -> bool:
@@ -107,6 +108,9 @@ class InputLog:
 
     def _facts(self, began: float) -> Iterator[Fact]:
         machine, portable = self._machine, self._places.portable
+        machine.read_ahead(
+            path for path in self._states["library"] | self._states["file"] if ".so" in path
+        )
         yield from filter(None, (self._of_file(*each, began) for each in self._files()))
         for path, listing in self._listings.items():
             yield Fact(Question("listing", portable(path)), listing)
@@ -116,9 +120,8 @@ class InputLog:
                 is_a_file = module.endswith((".py", ".so"))
                 if is_a_file and self._input_at(module) and _changed_since(module, began):
                     self._doubts.append(f"{shown(portable(module))} changed during the run")
-            yield machine.fact(
-                Question("imports", portable(path), (*sorted(map(storable, names)),))
-            )
+            stored = storable("/".join(sorted(names))).split("/")
+            yield machine.fact(Question("imports", portable(path), tuple(stored)))
         for name in self._values.get("variable", ()):
             yield machine.fact(Question("variable", storable(name)))
         # The project's own native code may read any variable.

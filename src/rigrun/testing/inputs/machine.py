@@ -52,7 +52,9 @@ class MachineInputs:
             self.fingerprints(environment)
 
     def answers(self, environment: str, questions: Sequence[Question]) -> list[str]:
-        return list(map(self.fingerprints(environment).answer, questions))
+        machine = self.fingerprints(environment)
+        machine.read_ahead(machine.places.local(e.subject) for e in questions if ".so" in e.subject)
+        return list(map(machine.answer, questions))
 
     def fingerprints(self, environment: str) -> Fingerprints:
         with self._lock:
