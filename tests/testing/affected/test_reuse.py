@@ -324,6 +324,12 @@ def test_a_program_that_a_plugin_runs_for_an_options_default_does_no_harm(suite,
     assert "it ran true" in suite.run("--affected").files["test_a.py"]["reason"]
 
 
+def test_the_standard_library_may_run_programs_to_describe_the_machine(suite):
+    suite.add(a="import ctypes.util\ndef test_a(): assert not ctypes.util.find_library('absent')")
+    suite.run().passed()
+    assert suite.run("--affected").passed().reused
+
+
 def test_another_checkout_and_its_shards_use_the_same_passes(pair, project):
     project.env["RIGRUN_FAKE_GPUS"] = "0"
     first = [pair.run("--shard", f"{number}/2").passed().record["id"] for number in (1, 2)]

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # These describe the machine, and libraries run them when they are imported.
 _QUERIES = frozenset({"uname", "ldconfig", "lscpu", "nproc", "getconf", "nvidia-smi", "rocm-smi"})
+_DESCRIBE_THE_MACHINE = ("platform", "ctypes.util", "uuid")  # Modules that run programs for it.
 _VERSION_FLAGS = (
     ["--version"],
     ["-V"],
@@ -91,7 +92,7 @@ class OutsideWatcher:
         self.note_children()
         path = self._find(fsdecode(program), fsdecode(folder or "."), env)
         name, arguments = basename(path), [fsdecode(each) for each in argv[1:]]
-        if not path or _is_for_an_option_of_a_plugin():
+        if not path or _is_of_no_test():
             return
         self._files.note("file", path)
         is_python, interpreter = name.startswith("python"), _interpreter_of(path)
@@ -131,11 +132,15 @@ class OutsideWatcher:
             self._log.add_once("network", str.__str__(name))
 
 
-def _is_for_an_option_of_a_plugin() -> bool:
-    """pytest-benchmark asks git for an option's default in every session, used or not."""
+def _is_of_no_test() -> bool:
+    """Whether a library is starting a program only to describe the machine, or for an option.
+
+    pytest-benchmark does both in every session, whether it is used or not.
+    """
     frame = caller(1)
     while frame and is_installed(frame.f_code.co_filename):
-        if frame.f_code.co_name == "pytest_addoption":
+        is_describing = frame.f_globals.get("__name__") in _DESCRIBE_THE_MACHINE
+        if is_describing or frame.f_code.co_name == "pytest_addoption":
             return True
         frame = frame.f_back
     return False
