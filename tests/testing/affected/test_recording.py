@@ -5,6 +5,8 @@ import py_compile
 import uuid
 from pathlib import Path
 
+import pytest
+
 
 def test_bytecode_of_an_earlier_text_earns_no_pass(suite, project):
     """Python takes bytecode for a source of the same size that was saved in the same second."""
@@ -103,3 +105,18 @@ def test_mocks_and_pickles_meet_nothing_of_the_recorder(suite):
         """
     )
     suite.run().passed()
+
+
+@pytest.mark.full
+@pytest.mark.timeout(300)
+def test_a_file_that_inductor_runs_a_compiler_for_is_reused_until_its_function_changes(
+    suite, project
+):
+    project.write("mylib.py", "def step(x):\n    return x + 1\n")
+    suite.add(
+        a="import torch, mylib\ndef test_a(): assert torch.compile(mylib.step)(torch.zeros(1)) == 1"
+    )
+    suite.run().passed()
+    assert suite.run("--affected").passed().reused
+    project.write("mylib.py", "def step(x):\n    return x + 10\n")
+    assert suite.run("--affected").outcomes == {"test_a": "failed"}

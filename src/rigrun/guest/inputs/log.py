@@ -93,6 +93,11 @@ def is_installed(path: str) -> bool:
     return is_in_a_site or path.startswith((_STANDARD_LIBRARY, _GUEST))
 
 
+def name_in_library(path: str) -> str:
+    """Of an installed file, such as torch/nn/init.py or platform.py."""
+    return path.rpartition("-packages/")[2].removeprefix(_STANDARD_LIBRARY)
+
+
 def absolute(path: object) -> str:
     """Empty for a descriptor, and for whatever else names no file."""
     try:

@@ -7,20 +7,24 @@ import sys
 from _socket import AF_INET, AF_INET6, AF_UNIX, gethostname
 from _weakref import ref
 from io import FileIO
-from os import fsdecode, get_exec_path  # Bound now, since tests replace them.
+from os import environ, fsdecode, get_exec_path  # Bound now, since tests replace them.
 from posixpath import basename, join
 
 from .files import FileWatcher, state_of
-from .log import InputLogWriter, absolute, caller, is_installed, user_of
+from .log import InputLogWriter, absolute, caller, is_installed, name_in_library, user_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterator, Sequence
     from typing import Any
 
 # These describe the machine, and libraries run them when they are imported.
 _QUERIES = frozenset({"uname", "ldconfig", "lscpu", "nproc", "getconf", "nvidia-smi", "rocm-smi"})
-_DESCRIBE_THE_MACHINE = ("platform", "ctypes.util", "uuid")  # Modules that run programs for it.
+# The programs that these run describe the machine, or compile code that they have generated.
+_RUN_HARMLESS_PROGRAMS = (
+    *("platform.py", "ctypes/util.py", "uuid.py", "cpuinfo/", "matplotlib/font_manager.py"),
+    *("torch/_inductor/", "triton/"),
+)
 _VERSION_FLAGS = (
     ["--version"],
     ["-V"],
@@ -92,7 +96,7 @@ class OutsideWatcher:
         self.note_children()
         path = self._find(fsdecode(program), fsdecode(folder or "."), env)
         name, arguments = basename(path), [fsdecode(each) for each in argv[1:]]
-        if not path or _is_of_no_test():
+        if not path:
             return
         self._files.note("file", path)
         is_python, interpreter = name.startswith("python"), _interpreter_of(path)
@@ -100,8 +104,11 @@ class OutsideWatcher:
         is_a_tool = is_python or not interpreter or path.startswith(_OF_THE_SYSTEM)
         is_a_query = is_a_tool and (arguments in _VERSION_FLAGS or [name, *arguments] == _OF_GIT)
         if b"python" in interpreter or (is_python and not is_a_query):
-            self._log.add("python", name)  # It has to answer with a "child".
-        elif not is_a_query and name not in _QUERIES:
+            # Inductor gives its own Pythons another PYTHONPATH, so they record nothing.
+            has_our_path = env is None or env.get("PYTHONPATH") == environ.get("PYTHONPATH")
+            if has_our_path or not _is_for_a_librarys_own_use():
+                self._log.add("python", name)  # It has to answer with a "child".
+        elif not (is_a_query or name in _QUERIES or _is_for_a_librarys_own_use()):
             self._log.add_once("program", name)
 
     def _find(self, program: str, folder: str, env: Any) -> str:
@@ -132,18 +139,20 @@ class OutsideWatcher:
             self._log.add_once("network", str.__str__(name))
 
 
-def _is_of_no_test() -> bool:
-    """Whether a library is starting a program only to describe the machine, or for an option.
-
-    pytest-benchmark does both in every session, whether it is used or not.
-    """
+def _library_frames() -> Iterator[tuple[str, str]]:
+    """The files and functions of libraries on the stack, as far as the project's own code."""
     frame = caller(1)
-    while frame and is_installed(frame.f_code.co_filename):
-        is_describing = frame.f_globals.get("__name__") in _DESCRIBE_THE_MACHINE
-        if is_describing or frame.f_code.co_name == "pytest_addoption":
-            return True
+    while frame and is_installed(path := frame.f_code.co_filename):
+        yield name_in_library(path), frame.f_code.co_name
         frame = frame.f_back
-    return False
+
+
+def _is_for_a_librarys_own_use() -> bool:
+    """pytest-benchmark, used or not, asks git for the default of an option in every session."""
+    return any(
+        file.startswith(_RUN_HARMLESS_PROGRAMS) or function == "pytest_addoption"
+        for file, function in _library_frames()
+    )
 
 
 def _endpoint(address: Any) -> str:
