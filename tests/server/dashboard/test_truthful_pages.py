@@ -140,3 +140,25 @@ def test_every_change_of_level_is_reachable_and_takes_the_projects_direction(pro
         link = re.search(r'href="(/perf/series[^"]+)', server.client.get("/perf").text)[1]
         series = server.client.get(html.unescape(link)).text
         assert ("<li>latest 30 ms</li>" in series, "<li>level 12" in series) == (True, True)
+
+
+def test_an_attempt_that_another_replaces_is_not_shown_as_a_cause_of_failure(site):
+    site.project.write("retried/pytest.ini", "[pytest]\n")
+    site.project.write(
+        "retried/test_a.py",
+        "import os\n"
+        "def test_second_time(): assert os.path.exists('tried') or not open('tried', 'w')\n",
+    )
+    site.project.write("retried/test_b.py", "def test_never(): assert False\n")
+    many_words = " or ".join(["test"] * 40)
+    done = site.project.rigrun("test", "--json", "--retries=1", "retried", "-k", many_words)
+    page = site.text(f"/runs/{done.json()['id']}")
+    states = dict(re.findall(r'(test_[ab][^<]+)</a></td>\s*<td class="wide muted">([^<]+)', page))
+    assert states == {
+        "test_a.py": "failed (allowed): another attempt follows for 1 test",
+        "test_a.py (1 test, attempt 2)": "passed",
+        "test_b.py": "failed (allowed): another attempt follows for 1 test",
+        "test_b.py (1 test, attempt 2)": "failed",
+    }
+    # A title that was simply cut off could name a folder or a selection that did not run.
+    assert re.search(r"test retried -k test or [a-z ]+\.\.\.<", page)

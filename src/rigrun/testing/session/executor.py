@@ -66,7 +66,7 @@ def run_unit(
     keep: Keep | None = None,
 ) -> UnitResult:
     """With `keep`, what tests measure goes there at once, and not into the result."""
-    key, failures, has_started = unit.key, 0, False
+    key, failures, superseded, has_started = unit.key, 0, 0, False
 
     def started(gpus: tuple[LeasedGpu, ...], nodes: str) -> None:
         nonlocal has_started
@@ -90,6 +90,7 @@ def run_unit(
         with opening(observer) as running:
             run = UnitRun(unit, running, refusal, emit, keep)
             result, failures = run.run(), run.outcomes.failures
+            superseded = run.outcomes.superseded_failures
         result = structs.replace(result, inputs=_inputs_of(running, unit))
     except Preempted:  # While it collected, so nothing has been reported.
         result = UnitResult(follow_ups=(unit,))
@@ -97,20 +98,25 @@ def run_unit(
         has_overrun = unit.has_overrun or cancel.reason == PREEMPTED  # Its imports did.
         result = UnitResult(follow_ups=(structs.replace(unit, has_overrun=has_overrun),))
     except RigrunError as error:
-        failures = 1
+        failures, superseded = 1, 0
         for id in unreported(unit):
             emit(ended(unit, id, Result("error", error.problems[0].message, str(error))))
     if running and running.allocation and running.allocation.must_requeue and result.follow_ups:
         emit(events.Annotation("notice", f"{title_of(unit)} was {REQUEUED}"))
         result = _after_preemption(result, running.allocation)
     state: JobResult = "failure" if failures else "cancelled" if cancel.reason else "success"
+    # A later job decides about those tests, so this one is no cause of a failed run.
+    is_allowed = 0 < failures == superseded
     if has_started:
-        emit(events.StepEnded(key, *_STEP, state))
+        emit(events.StepEnded(key, *_STEP, state, allowed=is_allowed))
     uses = running.group.gpu_use() if running else []
     for use in uses:
         emit(events.GpusUsed(key, use))
     fault = "; ".join(use.describe_fault() for use in uses if use.fault)
-    emit(events.JobEnded(key, state, as_hardware_failure(fault) if failures else ""))
+    reason = as_hardware_failure(fault) if failures else ""
+    if is_allowed and not reason:
+        reason = f"another attempt follows for {counted(failures, 'test')}"
+    emit(events.JobEnded(key, state, reason, allowed=is_allowed))
     return result
 
 

@@ -46,6 +46,7 @@ class Outcomes:
     def __init__(self, unit: Unit, session: RunningSession, emit: Emit, keep: Keep | None) -> None:
         self.unit = unit  # UnitRun adds what the session finds out.
         self.failures = 0  # In any attempt.
+        self.superseded_failures = 0  # Those of them that do not count.
         self.measured: dict[str, Measured] = {}
         self.transcripts: dict[str, bytes] = {}
         self.passed: list[tuple[str, str]] = []
@@ -135,6 +136,7 @@ class Outcomes:
         self.failures += result.outcome in FAILING
         self.lessons.has_failed |= result.outcome in FAILING
         if superseded:
+            self.superseded_failures += result.outcome in FAILING
             self._again.setdefault(superseded, []).append(id)
         else:
             self.transcripts[id] = result.transcript
