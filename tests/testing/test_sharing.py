@@ -368,3 +368,17 @@ def test_a_hook_that_looks_for_a_gpu_after_the_tests_fails_no_file_that_had_none
     suite.run().passed()
     project.write("conftest.py", "import os\ndef pytest_sessionfinish(): os.system('true')")
     assert suite.run().passed().outcomes == {"test_a": "passed"}
+
+
+@pytest.mark.parametrize(
+    ("files", "named"), [("aa", "of a."), ("ab", "of 2 files, such as a.")], ids=["one", "two"]
+)
+def test_the_advice_on_slow_imports_counts_files_and_not_their_sessions(files, named):
+    units = (
+        Unit(source=SuiteFile(file=name, kinds=()), rules=Rules(), placement=Placement())
+        for name in files
+    )
+    result = UnitResult(seconds=5, start_up=4.5)
+    done = [scheduler.Done(unit=unit, result=result, began=0) for unit in units]
+    line = describe_time(done, Limits(jobs=2, cores=2, gpus=0), 0, 5)
+    assert line.endswith(f"shorten the imports {named}")

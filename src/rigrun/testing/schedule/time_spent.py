@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rigrun.model.units import counted, format_duration
+from rigrun.model.units import format_duration
 from rigrun.testing.schedule.policy import Limits
 from rigrun.testing.schedule.scheduler import Done
 
@@ -72,8 +72,10 @@ def _gains(
     slow = [each for each in done if each.result.start_up > 0.5]
     if slow:
         example = max(slow, key=lambda each: each.result.start_up).unit.source.name
-        files = counted(len(slow), "file")
-        advice = f"shorten the imports of {files}, such as {example}"
+        files = len({each.unit.source.name for each in slow})
+        advice = "shorten the imports of " + (
+            f"{files} files, such as {example}" if files > 1 else example
+        )
         share = sum(e.result.start_up for e in slow) / sum(e.result.start_up for e in done)
         gains.append((parts["starting files"] * share, advice))
     if retrying := sum(each.result.seconds for each in done if each.unit.superseded == "retry"):
