@@ -91,6 +91,26 @@ def test_the_summary_has_a_command_that_reproduces_each_failure(suite, project):
     assert suite.run(*command[2:], **cwd).outcomes == {"test_a[a b]": "failed"}
 
 
+def test_a_failed_doctest_says_what_went_wrong_and_can_be_run_by_itself(suite, project):
+    def failing(name, example):
+        return f'def {name}():\n    """Words first.\n\n    >>> {example}\n    3\n    """\n'
+
+    project.write("lib/a.py", failing("wrong", "1 + 1") + failing("raises", "{}['key']"))
+    done = suite.run("--doctest-modules", "lib")
+    assert {name: test["message"] for name, test in done.tests.items()} == {
+        "a.wrong": "Expected: 3 Got: 2",
+        "a.raises": "KeyError('key')",
+    }
+    # The folder follows a flag, but is not its value.
+    assert "To run it again: rigrun test lib/a.py::a.wrong -- --doctest-modules\n" in done.err
+
+
+def test_a_rerun_keeps_a_flags_value_that_is_also_a_path(suite, project):
+    project.write("lib/test_a.py", "def test_a(): assert False")
+    done = suite.run("lib", "--confcutdir", "lib")
+    assert "rigrun test lib/test_a.py::test_a -- --confcutdir lib\n" in done.err
+
+
 def test_a_run_can_be_read_again_and_annotates_github(suite, project):
     suite.add(a="def test_a():\n    print('from the test')\n    assert False")
     in_actions = {"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": project.base}

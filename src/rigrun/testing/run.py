@@ -30,6 +30,7 @@ from rigrun.testing.units import FAILING, Stop, Unit
 from rigrun.workspace.snapshot.fingerprint import EarlyFingerprint
 
 _EVIDENCE = ("passed", "xfailed", "xpassed", "flaky")
+_LONGEST_TITLE = 200
 _NO_TESTS_COLLECTED = 5  # pytest's exit status.
 
 
@@ -75,14 +76,24 @@ def run_units(
 
 
 def _begin(session: RunSession, request: Request, began: float) -> None:
+    title = " ".join([JOB, *request.rules.arguments])
     session.begin(
         workflow=JOB,
-        title=" ".join([JOB, *request.rules.arguments])[:200],
+        title=title if len(title) <= _LONGEST_TITLE else f"{title[: _LONGEST_TITLE - 3]}...",
         file="",
         event=JOB,
         jobs=(events.PlannedJob(JOB, ()),),
         time=began,
     )
+
+
+def _without_paths(request: Request, named: list[str]) -> list[str]:
+    """pytest's arguments for a rerun. Only pytest knows whether a word after a flag is a path.
+
+    A word that is also some flag's value stays, since its uses cannot be told apart.
+    """
+    paths = {each for each in named if request.rules.arguments.count(each) == named.count(each)}
+    return [each for each in request.rerun_pytest if each not in paths]
 
 
 def report_unchanged(
@@ -174,7 +185,7 @@ class SuiteRun:
                 self._backend.gpus,
                 str(request.folder),
                 request.rerun,
-                (*request.rerun_pytest, *plan.facts.seed),
+                (*_without_paths(request, plan.facts.named), *plan.facts.seed),
                 self._backend.nodes,
                 checkout=str(top or ""),
                 source=fingerprint.of(top) if top else "",

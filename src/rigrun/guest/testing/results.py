@@ -10,6 +10,7 @@ from .excerpts import ends_of
 
 # A test's last report has this attribute if it passed and measured something.
 MEASURED = "rigrun_measured"
+_RAISED = "UNEXPECTED EXCEPTION: "
 _MOST_TEXT = 1 << 16
 _MOST_OUTPUT = 1 << 15
 
@@ -19,9 +20,19 @@ def _traceback(report: Any) -> str:
     return re.sub(r"\A(?=(async )?def |@)", "    ", report.longreprtext)
 
 
+def _doctest_message(lines: Sequence[str]) -> str:
+    """What went wrong comes after the numbered lines that pytest quotes from the docstring."""
+    rest = [line for line in lines if not re.match(r"\d{3,} |\?\?\? |EXAMPLE LOCATION", line)]
+    if rest and rest[0].startswith(_RAISED):
+        return rest[0].removeprefix(_RAISED)
+    return " ".join(" ".join(rest).split())
+
+
 def _message(report: Any) -> str:
     if crash := getattr(report.longrepr, "reprcrash", None):
         return f"{crash.message}"
+    if examples := getattr(report.longrepr, "reprlocation_lines", None):
+        return _doctest_message(examples[0][1])
     text: str = report.longreprtext
     errors: list[str] = re.findall(r"(?m)^E +(\S.*)", text)
     # The last of a collection error's lines is the exception. The first may be a line of source.
