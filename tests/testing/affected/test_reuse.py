@@ -344,6 +344,23 @@ def test_another_checkout_and_its_shards_use_the_same_passes(pair, project):
     assert len(pair.run("--affected").passed().reused) == 2
 
 
+def test_a_pass_stays_in_a_checkout_whose_path_is_spelled_out(suite, project):
+    (project.root / "size").write_text("1")
+    (project.root / "config").write_text(str(project.root / "size"))
+    suite.add(
+        spelled="def test_spelled(): assert open(open('config').read()).read() == '1'",
+        relative="def test_relative(): assert open('size').read() == '1'",
+    )
+    suite.run("-j", "1").passed()  # Or each file may be charged with what the other has opened.
+    assert len(suite.run("--affected").passed().reused) == 2
+    skipped = shutil.ignore_patterns("__pycache__")
+    other = shutil.copytree(project.root, project.base / "other", ignore=skipped)
+    (project.root / "size").write_text("2")
+    tested = suite.run("--affected", cwd=other)
+    assert (tested.outcomes["test_spelled"], *tested.reused) == ("failed", "test_relative.py")
+    assert "config has the path of the checkout" in tested.files["test_spelled.py"]["reason"]
+
+
 def test_a_shard_reports_only_its_own_files_when_nothing_has_changed(pair):
     pair.run().passed()
     shards = [pair.run("--affected", "--shard", f"{number}/2").passed() for number in (1, 2)]

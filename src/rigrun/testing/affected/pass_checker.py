@@ -1,23 +1,28 @@
 """Finds out whether anything that a stored pass used has changed."""
 
+import contextlib
 import functools
+import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
+from rigrun.guest.inputs.log import is_installed
 from rigrun.testing.affected.edits import Edit, compare, effect_on
 from rigrun.testing.affected.outline import Outline, outline_of
 from rigrun.testing.affected.visibility import EditVisibility, VisibleEditError
 from rigrun.testing.inputs.facts import Fact, Question, digest_of
-from rigrun.testing.inputs.fingerprints import GPUS, NATIVE
-from rigrun.testing.inputs.places import Places, shown
+from rigrun.testing.inputs.fingerprints import FILES, GPUS, NATIVE
+from rigrun.testing.inputs.places import PROJECT, Places, shown, storable
 from rigrun.testing.inputs.store import Pass, PassStore
 
 # Gives each machine's fingerprints, in an environment.
 Ask = Callable[[str, Sequence[Question]], Sequence[Sequence[str]]]
 
 _DAMAGED = "its record is damaged"
+_LARGEST_TO_SEARCH = 1 << 20  # Code and configuration are smaller.
 
 
 class ReuseVerdict(Struct, frozen=True):
@@ -39,6 +44,7 @@ class PassChecker:
         self._answers: dict[Question, set[str]] = {}
         self._verdicts: dict[str, ReuseVerdict] = {}  # By group.
         self._edit = functools.cache(self._find_edit)
+        self._spells_out = functools.cache(self._search_for_path)
         self.visibility = EditVisibility(places, self.facts, self._text)
 
     def prepare(self, passes: Iterable[Pass]) -> None:
@@ -56,6 +62,8 @@ class PassChecker:
         verdicts = [self._verdicts[group] for group in stored.groups]
         if changed := [each for each in verdicts if each.change]:
             return max(changed, key=lambda each: each.is_of_the_machine)
+        if name := self._file_that_ties(stored):
+            return ReuseVerdict(f"{name} has the path of the checkout in which it passed")
         edits = {module: edit for each in verdicts for module, edit in each.inert.items()}
         untried = set(edits)
         for module, edit in edits.items():
@@ -75,6 +83,26 @@ class PassChecker:
     def has_read(self, group: str) -> bool:
         """Whether it is in the store, and whole."""
         return group in self._verdicts and self.facts(group) is not None
+
+    def _file_that_ties(self, stored: Pass) -> str:
+        """A file that spells out the path of the pass's checkout, if that is not this one."""
+        if stored.checkout in ("", storable(self._places.project)):
+            return ""
+        for fact in (fact for group in stored.groups for fact in self.facts(group) or ()):
+            subject = fact.question.subject
+            is_own = subject.startswith(PROJECT) and not is_installed(subject)
+            is_read = fact.question.kind in ("module", "file") and fact.fingerprint.startswith(
+                FILES
+            )
+            if is_own and is_read and self._spells_out(subject, stored.checkout):
+                return shown(subject)
+        return ""
+
+    def _search_for_path(self, subject: str, checkout: str) -> bool:
+        pattern = rb"(?<![\w.-])%s(?![\w.-])" % re.escape(os.fsencode(self._places.local(checkout)))
+        with contextlib.suppress(OSError), open(self._places.local(subject), "rb") as file:
+            return bool(re.search(pattern, file.read(_LARGEST_TO_SEARCH)))
+        return False
 
     def _check_group(self, group: str) -> ReuseVerdict:
         facts, inert = self.facts(group), {}

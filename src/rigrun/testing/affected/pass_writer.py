@@ -13,7 +13,7 @@ from rigrun.testing.affected.pass_checker import text_if_unchanged
 from rigrun.testing.affected.selection import Choice, Passes
 from rigrun.testing.affected.visibility import is_source
 from rigrun.testing.inputs.facts import Fact, Inputs, digest_of, pack, unpack
-from rigrun.testing.inputs.places import PROJECT, shown
+from rigrun.testing.inputs.places import PROJECT, shown, storable
 from rigrun.testing.inputs.store import Pass, StoredTest, WholeRun
 from rigrun.testing.schedule.scheduler import Done
 from rigrun.testing.units import FAILING, SuiteFile
@@ -137,7 +137,10 @@ class PassWriter:
         """Returns its id, by which it replaces an earlier pass of the same inputs."""
         groups = tuple(sorted(inputs.groups))
         id = digest_of(pack((stored.key, groups)))
-        self._new[name, id] = structs.replace(stored, groups=groups, reflection=inputs.reflection)
+        checkout = storable(self._passes.places.project)
+        self._new[name, id] = structs.replace(
+            stored, groups=groups, reflection=inputs.reflection, checkout=checkout
+        )
         for group, data in inputs.groups.items():
             if group not in self._blobs and not self._passes.checker("").has_read(group):
                 self._blobs[group] = data

@@ -57,6 +57,7 @@ class Pass(Struct, frozen=True, kw_only=True):
     key: dict[str, str]  # How it was run: digests, by what a user would call each part.
     groups: tuple[str, ...]
     reflection: frozenset[str] = frozenset()
+    checkout: str = ""  # The project's folder when it ran, as `storable` writes it.
     doubt: str = ""  # If it cannot be reused. It is kept only to say so.
     has_failed: bool = False
     run: int = 0
