@@ -86,11 +86,19 @@ MODEL = """
         def __init__(self):
             self.depth = 1
 """
+OVERRIDE = ("@.py", "depth = 1\n", "depth = 1\n    def size(self):\n        return 2\n")
+SKIPS_INIT = "    def __init__(self):\n        pass\n"
 
 
 def calling(name, module, edit=TO_TEN, reason="changed", call="@.one()", **more):
     """A trap whose test expects 1 from its module."""
     return Trap(name, f"import @\nassert {call} == 1", {"@.py": module}, edit, reason, **more)
+
+
+def overridden(name, more, call):
+    """Its test never runs Model.__init__, and yet notices that Model overrides a method."""
+    files = {"@.py": MODEL, "@_more.py": f"import abc, dataclasses, typing, @\n{more}"}
+    return Trap(name, f"import @_more as more\nassert {call} == 1", files, OVERRIDE, "changed")
 
 
 # fmt: off
@@ -112,7 +120,7 @@ KNOWN = [
 FURTHER = [
     calling("default", "def one(size=1):\n    return size\n", ("@.py", "size=1", "size=10"), "changed in one"),
     calling("dataclass_field", "import dataclasses\n@@dataclasses.dataclass\nclass Config:\n    size: int = 1\n", ("@.py", "= 1", "= 10"), "runs at its import", "@.Config().size"),
-    calling("new_override", MODEL, ("@.py", "self.depth = 1\n", "self.depth = 1\n    def size(self):\n        return 2\n"), "class Model", "@.Model().size()"),
+    calling("new_override", MODEL, OVERRIDE, "class Model", "@.Model().size()"),
     calling("override_without_init", "class Base:\n    def size(self):\n        return 1\nclass Model(Base):\n    depth = 1\n", ("@.py", "depth = 1\n", "depth = 1\n    def size(self):\n        return 2\n"), "runs at its import", "@.Model().size()"),
     calling("inspected", "def train(a):\n    pass\n", ("@.py", "(a)", "(a, b)"), "changed in train", "len(__import__('inspect').signature(@.train).parameters)"),
     Trap("refused_call", "import @\nwith pytest.raises(TypeError):\n    @.train(b=1)", {"@.py": "def train(a=0):\n    pass\n"}, ("@.py", "a=0", "a=0, b=0"), "refused_call.py changed"),
@@ -162,6 +170,25 @@ FURTHER = [
     Trap("isolated_python", "assert subprocess.call([sys.executable, '-I', HERE / 'run.py']) == 1", {"run.py": "exit(1)"}, ("run.py", "1", "10"), "isolated", is_reusable=False),
 ]
 
+# A class can matter although its own __init__ never runs. Swapped cases stand for a name in a config.
+OF_CLASSES = [
+    overridden("skips_super", "class Wide(@.Model):\n" + SKIPS_INIT, "getattr(more, 'wIDE'.swapcase())().size()"),
+    overridden("skips_super_of_an_alias", "from @ import Model as Old\nclass Middle(Old): pass\nclass Wide(Middle):\n" + SKIPS_INIT, "getattr(more, 'wIDE'.swapcase())().size()"),
+    overridden("mixin", "class Net(dict, @.Model): pass", "getattr(more, 'nET'.swapcase())().size()"),
+    overridden("dataclass_subclass", "@@dataclasses.dataclass\nclass Net(@.Model):\n    rate: int = 1", "getattr(more, 'nET'.swapcase())().size()"),
+    overridden("made_by_new", "def empty():\n    return object.__new__(@.Model)", "more.empty().size()"),
+    overridden("is_overridden", "def inherits():\n    return @.Model.size is @.Base.size", "more.inherits()"),
+    Trap("unpickled", "import pickle\nassert pickle.loads((HERE / 'checkpoint').read_bytes()).size() == 1", {"@.py": MODEL, "checkpoint": "ccopyreg\n_reconstructor\n(c@\nModel\ncbuiltins\nobject\nNtR."}, OVERRIDE, "unpickled.py changed"),
+    Trap("abstract", "import @\nwith pytest.raises(TypeError):\n    @.Model()", {"@.py": "import abc\nclass Base(abc.ABC):\n    @@abc.abstractmethod\n    def size(self): ...\nclass Model(Base):\n    def __init__(self):\n        self.depth = 1\n"}, OVERRIDE, "abstract.py changed"),
+    Trap("protocol", "import @\nassert not issubclass(@.Model, @.Sized)", {"@.py": "import typing\n@@typing.runtime_checkable\nclass Sized(typing.Protocol):\n    def size(self): ...\nclass Model:\n    def __init__(self):\n        self.depth = 1\n"}, OVERRIDE, "protocol.py changed"),
+    Trap("subclass_of_one_name", "import @_more as more\nassert getattr(getattr(more, 'mODEL'.swapcase())(), 'WIDTH'.lower()) == 1", {"@.py": MODEL + "        width = 1\n", "@_more.py": "import @\nclass Model(@.Model):\n" + SKIPS_INIT}, ("@.py", "width = 1", "width = 10"), "one_name.py changed"),
+    Trap("constant_in_a_default", "import @_more", {"@.py": MODEL + "        width = 1\n", "@_more.py": "import @\ndef idle(width=@.Model.width):\n    pass\n", "test_@_alone.py": "def test_it():\n    import @\n"}, ("@.py", "width = 1", "breadth = 1"), "default.py changed"),
+    calling("first_subclass", "KNOWN = [0]\nclass Base:\n    def __init_subclass__(cls, name):\n        KNOWN.append(name)\n", ("@.py", "(name)\n", "(name)\nclass First(Base, name='a'):\n    pass\n"), "runs at its import", "len(@.KNOWN)"),
+    calling("first_plain_subclass", "KNOWN = [0]\nclass Base:\n    def __init_subclass__(cls):\n        KNOWN.append(cls)\n", ("@.py", "append(cls)\n", "append(cls)\nclass First(Base):\n    pass\n"), "plain_subclass.py changed", "len(@.KNOWN)"),
+    calling("architectures", ONE, ("@.py", "def one", "def two():\n    pass\ndef one"), "architectures.py changed", "len([e for e in @.__dict__ if e[0] != '_'])"),
+    calling("schema", "import enum, pydantic\nclass Mode(enum.Enum):\n    'a'\n    FAST = 1\n    def label(self): ...\nclass Job(pydantic.BaseModel):\n    mode: Mode\n", ("@.py", "'a'", "'abc'"), "schema.py changed", "len(@.Job.model_json_schema()['$defs']['mODE'.swapcase()]['description'])", needs=("pydantic",)),
+]
+
 # What the recorder could overlook in how processes start, end and find their files.
 OF_PROCESSES = [
     Trap("in_ml_packages", "assert not (HERE / 'ml-packages/flag').exists()", {}, ("ml-packages/flag", None, ""), "flag is new"),
@@ -173,4 +200,4 @@ OF_PROCESSES = [
     Trap("verbose_script", "(tmp_path / 'check').write_text(f'#!/bin/sh\\ngrep -qx \".*return 1\" \"{HERE}/@.py\"')\n(tmp_path / 'check').chmod(0o700)\nassert subprocess.call([tmp_path / 'check', '-v']) == 0", {"@.py": ONE}, TO_TEN, "it ran check", is_reusable=False),
 ]
 # fmt: on
-TRAPS = KNOWN + FURTHER + OF_PROCESSES
+TRAPS = KNOWN + FURTHER + OF_CLASSES + OF_PROCESSES

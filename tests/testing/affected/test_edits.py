@@ -2,6 +2,7 @@
 
 import pytest
 
+from rigrun.testing.affected import mentions
 from rigrun.testing.affected.edits import compare, effect_on
 from rigrun.testing.affected.outline import outline_of
 
@@ -112,6 +113,7 @@ def test_an_edit_that_the_import_does_not_depend_on(old, new, expected):
         ("SIZE = 1", "SIZE = 2"),
         ("SIZE = 1", "SIZE = 1\n@register\nclass New: pass"),
         ("SIZE = 1", "SIZE = 1\nclass New(metaclass=Registry): pass"),
+        ("SIZE = 1", "SIZE = 1\nclass New(SQLModel, table=True): pass"),
         ("SIZE = 1", "SIZE = 1\nclass New:\n    size = count()"),
         ("SIZE = 1", "SIZE = 1\nLIMIT = count()"),
         ("SIZE = 1", "SIZE = 1\ntools.limit = 1"),
@@ -158,6 +160,42 @@ def test_an_import_may_go_with_its_last_use():
     )
     edit = compare(outline_of(MODULE.encode()), outline_of(tidied.encode()))
     assert (edit.line, edit.removed, edit.functions) == (0, {"functools", "Norm"}, {"unused"})
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("def ran(x: Model) -> Model: return isinstance(x, Model)", set()),
+        ("pass\ndef idle(): return Model.__new__(Model)", set()),
+        ("from models import Model as Old", {"Old"}),
+        ("MODELS = {'small': models.Model}", {"MODELS"}),
+        ("class Wide(Model, Mixin): pass", {"Wide"}),
+        ("@register\nclass Wide(Mixin, Model):\n    def __init__(self): pass", {"Wide"}),
+        ("class Job:\n    model: Model", {"Job"}),
+        ("def ran(cls=Model): return cls", "used"),
+        ("def ran(): return isinstance(Model, type)", "used"),
+        ("class Wide(Mixin, Model): pass", "used"),
+        ("register(Model)", "used"),
+    ],
+)
+def test_whether_a_module_uses_a_class_or_only_leads_to_it(code, expected):
+    module = outline_of(code.encode())
+    is_used = mentions.uses_class(module, "Model", [1])
+    assert ("used" if is_used else mentions.names_leading_to(module, "Model")) == expected
+
+
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("class Model:\n    width = 1", False),
+        ("class Wide:\n    width = 2 * Model.width", True),
+        ("def idle(): return Model.width", False),
+        ("def idle(width=1): pass", False),
+        ("def idle(size=Model.width): pass", True),
+    ],
+)
+def test_whether_an_import_looks_a_name_up(code, expected):
+    assert mentions.looks_up(outline_of(code.encode()), "width", []) == expected
 
 
 def test_the_encoding_and_the_line_ends_do_not_count():

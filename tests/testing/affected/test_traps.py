@@ -10,7 +10,7 @@ from tests.support.conda import install_conda_python
 from tests.support.pythons import UV
 
 PLAIN = [trap for trap in TRAPS if trap.needs in ((), ("rigrun",))]
-WITH_TORCH = [trap for trap in TRAPS if trap.needs == ("torch",)]
+WITH_LIBRARIES = [trap for trap in TRAPS if trap.needs in (("torch",), ("pydantic",))]
 
 
 def assert_all_are_caught(suite, traps, *flags):
@@ -48,8 +48,8 @@ def test_traps_without_fork_servers(suite):
 
 
 @pytest.mark.full
-def test_traps_of_torchs_compilers(suite):
-    assert_all_are_caught(suite, WITH_TORCH)
+def test_traps_of_libraries(suite):
+    assert_all_are_caught(suite, WITH_LIBRARIES)
 
 
 @pytest.mark.full

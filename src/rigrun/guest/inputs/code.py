@@ -23,6 +23,8 @@ REFLECTION = {
     "names": frozenset({"dir", "vars", "globals", "getmembers", "__all__"}),
     "subclasses": frozenset({"__subclasses__"}),
 }
+# This is noted with the name of a class, since pickle makes instances without calling __init__.
+UNPICKLED = "unpickled "
 _ANY_REFLECTION = frozenset().union(*REFLECTION.values())
 # These functions of inspect and typing take a function's code, and never look at its body.
 _READ_ONLY_THE_HEAD = ("_signature_from_function", "_has_code_flag", "getfile", "overload")
@@ -45,6 +47,7 @@ class CodeWatcher:
             "object.__getattr__": self._on_attribute,
             "code.__new__": self._on_new_code,
             "import": self._on_import,
+            "pickle.find_class": self._on_unpickling,
         }
 
     def install(self) -> None:
@@ -147,6 +150,9 @@ class CodeWatcher:
         """Dynamo runs a rewritten copy of a function in its place, and never the original."""
         if file in self._executed:
             self._files.note("file", self._executed[file])
+
+    def _on_unpickling(self, module: str, name: str) -> None:
+        self._log.add_once("reflection", UNPICKLED + name.rpartition(".")[2])
 
     def _on_import(self, name: str, file: str | None, *_: object) -> None:
         if file:  # It is an extension module.

@@ -3,7 +3,7 @@
 A test depends on the functions that it used, and on what runs when the module is imported. Taken
 strictly, that would rerun a whole suite for each new class or parameter, since most tests import
 most modules. So some edits at the top level are *inert*: they only bind or unbind names that
-nothing has used, or change a class that has had no instance. `visibility.py` checks that against
+nothing has used, or change a class that nothing has used. `visibility.py` checks that against
 each pass. Such an edit can still make the import fail, so one test file has to import the new text.
 """
 
@@ -30,6 +30,8 @@ class Edit(Struct, frozen=True):
     line: int  # If what runs at the import differs and is not inert: about where.
     # These are the inert parts.
     classes: frozenset[str]  # Those with a new docstring, or with other members.
+    # The last names of those that a test may have used without running any of their functions.
+    class_names: frozenset[str]
     added: tuple[Statement, ...]  # Outside classes.
     removed: frozenset[str]  # Names that it had imported for its own use.
     # A test may depend on the edit if code that it has run uses one of these names.
@@ -45,15 +47,20 @@ def compare(old: Outline, new: Outline) -> Edit:
     bodies = {name for name, (a, b) in pairs.items() if b and a.body != b.body}
     described = {name for name, text in old.docstrings.items() if new.docstrings.get(name) != text}
     removed, added = _difference(old.statements, new.statements)
+
     active = [each for each in added if not _is_inert_addition(each, old)]
     active += (each for each in removed if not _is_inert_removal(each, old, new))
-    holding_data = {e.rpartition(".")[2] for e in described if _holds_data(e, old)}
+    holding_data = {_last_part(each) for each in described if _holds_data(each, old)}
     active += (each for each in new.statements if each.name and each.name in holding_data)
+
     members = [each for each in (*added, *removed) if each.owner in old.docstrings and each.owner]
-    # Nothing else can have wanted a method that was missing, from a class without an instance.
+    owners = {each.owner for each in members}
+    # Names such as "forward" are everywhere, so a new method counts by its class, or in quotes.
     methods = [e for e in members if e in added and e.kind == "method" and e.name[:2] != "__"]
     names = {each.name for each in added if not each.owner and each.kind != "import"}
-    names.update(*((e.name, e.owner.rpartition(".")[2]) for e in members if e not in methods))
+    names.update(*((e.name, _last_part(e.owner)) for e in members if e not in methods))
+    # An enum or a model of pydantic's has no __init__, and its docstring goes into schemas.
+    without_init = {each for each in described if f"{each}.__init__" not in old.functions}
     visible = {
         "names": added or removed,
         "signatures": signatures,
@@ -64,7 +71,8 @@ def compare(old: Outline, new: Outline) -> Edit:
         functions=frozenset(signatures | docstrings | bodies),
         signatures=frozenset(signatures),
         line=active[0].line if active else 0,
-        classes=frozenset({*described, *(each.owner for each in members)} - {""}),
+        classes=frozenset((described | owners) - {""}),
+        class_names=frozenset(map(_last_part, (owners | without_init) - {""})),
         added=tuple(each for each in added if not each.owner),
         removed=frozenset(each.name for each in removed if not each.owner),
         names=frozenset(names),
@@ -75,8 +83,7 @@ def compare(old: Outline, new: Outline) -> Edit:
 
 def effect_on(edit: Edit, old: Outline, functions: Iterable[int], signatures: Iterable[int]) -> str:
     """What has changed for a test that used the functions at these lines, or "" if nothing has."""
-    used = sorted(filter(None, map(old.function_at, functions)))
-    inspected = filter(None, map(old.function_at, signatures))
+    used, inspected = old.functions_at(functions), old.functions_at(signatures)
     changed = sorted({*edit.functions.intersection(used), *edit.signatures.intersection(inspected)})
     if changed:
         return changed[0].partition("#")[0]
@@ -103,6 +110,10 @@ def _difference(
             removed += old[start:end]
             added += new[new_start:new_end]
     return removed, added
+
+
+def _last_part(qualified_name: str) -> str:
+    return qualified_name.rpartition(".")[2]
 
 
 def _holds_data(owner: str, module: Outline) -> bool:
@@ -134,13 +145,13 @@ def _is_inert_addition(added: Statement, old: Outline) -> bool:
 
 
 def _is_inert_member(member: Statement, old: Outline) -> bool:
-    """A library may want it of any instance. But unless its __init__ has run, a class has none."""
+    """A library may want it of any instance, so the class needs an __init__ that shows its use."""
     if member.name.startswith(_FOUND_BY_NAME) or f"{member.owner}.__init__" not in old.functions:
         return False
     if member.kind == "method":
         return member.name not in _HOOKS_OF_A_CLASS
     # A decorator or a metaclass may have read it, or have handed the class to a library.
-    heads = (e for e in old.statements if f"{e.owner}.{e.name}".lstrip(".") == member.owner)
+    heads = (e for e in old.statements if e.qualified_name == member.owner)
     is_plain = member.kind in ("function", "value") and all(e.kind == "class" for e in heads)
     return is_plain and not member.name.startswith("__")
 

@@ -4,7 +4,6 @@ Comments and layout are in neither part. Whoever reads a module's text depends o
 """
 
 import ast
-import re
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Literal
@@ -23,6 +22,8 @@ _PLAIN_CALLS = frozenset(
     {"getLogger", "get_logger", "TypeVar", "ParamSpec", "NewType", "field", "frozenset", "float"}
     | {"object", "Size"}
 )
+# Any other keyword of a class is meant for a hook, which may put the class in a registry.
+_PLAIN_KEYWORDS = frozenset({"total", "frozen", "kw_only"})
 _ON_THE_CLASS = frozenset({"staticmethod", "classmethod", "abstractmethod"})
 
 # All but "other" do nothing but bind a name. "export" is an entry of __all__.
@@ -34,6 +35,7 @@ class FunctionOutline(Struct, frozen=True):
     signature: str
     docstring: str
     body: str
+    defaults: str  # This part of its signature runs at the import.
 
 
 class Statement(Struct, frozen=True):
@@ -46,13 +48,17 @@ class Statement(Struct, frozen=True):
     name: str = ""  # That it binds.
     # Of an import: its module, with a dot for each level above, and the member if there is one.
     source: tuple[str, str] = ("", "")
+    first_base: str = ""  # Of a class.
+
+    @property
+    def qualified_name(self) -> str:
+        return _qualified(self.owner, self.name)
 
 
 class Outline(Struct):
     statements: list[Statement] = []
-    functions: dict[
-        str, FunctionOutline
-    ] = {}  # By qualified name. A second of one name ends in "#2".
+    # By qualified name. A second function of one name ends in "#2".
+    functions: dict[str, FunctionOutline] = {}
     docstrings: dict[str, str] = {}  # Of its classes, and under "" its own.
     names_in_use: set[str] = set()
     annotations: str = "evaluated"  # Or "quoted". It is part of whatever has one.
@@ -60,21 +66,11 @@ class Outline(Struct):
     def function_at(self, line: int) -> str | None:
         return next((name for name, each in self.functions.items() if line in each.lines), None)
 
-    def looks_up(self, name: str, lines: Iterable[int], *, in_quotes: bool = False) -> bool:
-        """Whether its import or the functions at these lines do more with a name than bind it."""
-        used = (self.functions[each] for each in filter(None, map(self.function_at, lines)))
-        texts = [each.signature + each.body for each in used]
-        texts += (each.text for each in self.statements if _does_more_than_bind(each, name))
-        pattern = (
-            rf"""value=\W+(?:[\w.]*\.)?{re.escape(name)}\b"""
-            if in_quotes
-            else rf"\b{re.escape(name)}\b"
-        )
-        return any(re.search(pattern, text) for text in texts)
+    def functions_at(self, lines: Iterable[int]) -> list[str]:
+        return sorted(filter(None, map(self.function_at, lines)))
 
-
-def _does_more_than_bind(statement: Statement, name: str) -> bool:
-    return statement.kind == "other" or statement.name != name
+    def is_a_class(self, statement: Statement) -> bool:
+        return statement.qualified_name in self.docstrings and bool(statement.name)
 
 
 def outline_of(source: bytes) -> Outline | None:
@@ -121,9 +117,12 @@ def _class_head(node: ast.ClassDef, owner: str) -> Statement:
     head = [node.name, *map(ast.dump, (*node.decorator_list, *evaluated))]
     if node.decorator_list:
         head.append(ast.get_docstring(node) or "")
-    metaclasses = {_last_name(e.value) for e in node.keywords if e.arg in ("metaclass", None)}
-    is_plain = _is_plain(node.decorator_list, evaluated) and metaclasses <= {"ABCMeta"}
-    return Statement("class" if is_plain else "other", repr(head), node.lineno, owner, node.name)
+    is_plain = _is_plain(node.decorator_list, evaluated) and all(
+        each.arg in _PLAIN_KEYWORDS or _last_name(each.value) == "ABCMeta" for each in node.keywords
+    )
+    kind: Kind = "class" if is_plain else "other"
+    base = _last_name(node.bases[0]) if node.bases else ""
+    return Statement(kind, repr(head), node.lineno, owner, node.name, first_base=base)
 
 
 def _imports(node: ast.Import | ast.ImportFrom) -> Iterator[Statement]:
@@ -168,7 +167,10 @@ def _add_function(outline: Outline, node: _Function, owner: str) -> Statement:
     first = min(each.lineno for each in (node, *node.decorator_list))
     lines = range(first, (node.end_lineno or first) + 1)
     body = repr(list(map(ast.dump, node.body)))
-    outline.functions[name] = FunctionOutline(lines, signature, docstring, body)
+    defaults = filter(None, (*node.args.defaults, *node.args.kw_defaults))
+    outline.functions[name] = FunctionOutline(
+        lines, signature, docstring, body, " ".join(map(ast.dump, defaults))
+    )
     node.body = [ast.Expr(ast.Constant(repr([signature, docstring])))]
     if not _is_plain(node.decorator_list, ()):
         return Statement("other", ast.dump(node), first, owner, node.name)

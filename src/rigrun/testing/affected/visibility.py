@@ -6,8 +6,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from rigrun.guest.inputs.code import REFLECTION
+from rigrun.guest.inputs.code import REFLECTION, UNPICKLED
 from rigrun.guest.inputs.log import is_installed
+from rigrun.testing.affected import mentions
 from rigrun.testing.affected.edits import Edit, only_binds_names
 from rigrun.testing.affected.outline import Outline, Statement, outline_of
 from rigrun.testing.inputs.facts import Fact
@@ -46,6 +47,7 @@ class EditVisibility:
         self._packages = functools.cache(self._find_packages)
         self._group_notices = functools.cache(self._search_group)
         self._source_notices = functools.cache(self._search_source)
+        self._class_in_group = functools.cache(self._search_for_class)
         self._outline_at = functools.cache(_outline_at)
 
     def has_imported(self, stored: Pass, module: str) -> bool:
@@ -61,7 +63,33 @@ class EditVisibility:
             raise VisibleEditError
         if any(self._group_notices(each, module, edit, visible_to) for each in stored.groups):
             raise VisibleEditError
+        self._check_classes(stored, edit.class_names)
         return set(new)
+
+    def _check_classes(self, stored: Pass, edited: frozenset[str]) -> None:
+        """The pass must not have used them, nor anything that leads to them, such as a subclass."""
+        seen, left = set[str](), set(edited)
+        while left:
+            seen.add(name := left.pop())
+            if UNPICKLED + name in stored.reflection:
+                raise VisibleEditError
+            for group in stored.groups:
+                found = self._class_in_group(group, name)
+                if found is None:
+                    raise VisibleEditError
+                left |= found - seen
+
+    def _search_for_class(self, group: str, name: str) -> set[str] | None:
+        """The names that lead to it, or None if the group's code may have used it."""
+        found = set[str]()
+        for fact in self._sources(group).values():
+            text = self._text(fact.fingerprint) or b""
+            if name.encode() in text and re.search(rf"\b{re.escape(name)}\b".encode(), text):
+                outline = _outline_of(text) if fact.question.kind == "module" else None
+                if not outline or mentions.uses_class(outline, name, fact.functions):
+                    return None
+                found |= mentions.names_leading_to(outline, name)
+        return found
 
     def _follow(
         self, stored: Pass, importer: Path, statements: Iterable[Statement], new: dict[str, Outline]
@@ -106,15 +134,15 @@ class EditVisibility:
             return True
         if fact.question.kind == "file" and edit.signatures and _EXPECTS_A_BAD_CALL.search(text):
             return True
+        if "subclasses" in visible_to and b"def __init_subclass__" in text:
+            return True  # It has not run yet if the new class is the first subclass.
         # A name that was looked for in vain may be found now.
-        if _looks_up(text, fact, edit.names) or _looks_up(
-            text, fact, edit.quoted_names, in_quotes=True
-        ):
+        if _looks_up(text, fact, edit.names) or _quotes(text, fact, edit.quoted_names):
             return True
         if is_edited or not (edit.added or edit.removed):
             return False
         stem = Path(module.removesuffix("/__init__.py")).stem
-        if re.search(rf"(?:{re.escape(stem)}|\.) import \*".encode(), text):
+        if re.search(_all_names_of(stem), text):
             return True
         # Imported names are in use all over a project, so they count only beside the module's.
         imported = (*edit.removed, *(each.name for each in edit.added))
@@ -130,17 +158,29 @@ def is_source(fact: Fact) -> bool:
     return question.kind == "module" and fact.fingerprint.startswith(FILES)
 
 
-def _looks_up(text: bytes, fact: Fact, names: Iterable[str], *, in_quotes: bool = False) -> bool:
-    """In code that has run, which is any code of a file that counts whole."""
-    start = r"""['".]""" if in_quotes else r"\b"
-    end = r"""['"]""" if in_quotes else r"\b"
-    for name in names:
-        if re.search(f"{start}{re.escape(name)}{end}".encode(), text):
-            outline = _outline_of(text) if fact.question.kind == "module" else None
-            lines = (*fact.functions, *fact.signatures)
-            if not outline or outline.looks_up(name, lines, in_quotes=in_quotes):
-                return True
-    return False
+def _looks_up(text: bytes, fact: Fact, names: Iterable[str]) -> bool:
+    found = (e for e in names if re.search(rf"\b{re.escape(e)}\b".encode(), text))
+    return any(_has_run(mentions.looks_up, name, text, fact) for name in found)
+
+
+def _quotes(text: bytes, fact: Fact, names: Iterable[str]) -> bool:
+    found = (e for e in names if re.search(rf"""['".]{re.escape(e)}['"]""".encode(), text))
+    return any(_has_run(mentions.quotes, name, text, fact) for name in found)
+
+
+def _has_run(
+    search: Callable[[Outline, str, Iterable[int]], bool], name: str, text: bytes, fact: Fact
+) -> bool:
+    """Whether a mention of the name is in code that has run. Any code of a whole file may have."""
+    outline = _outline_of(text) if fact.question.kind == "module" else None
+    return not outline or search(outline, name, (*fact.functions, *fact.signatures))
+
+
+def _all_names_of(module: str) -> bytes:
+    """Matches a star import from the module, and its __dict__."""
+    module = re.escape(module)
+    namespace = rf"\b{module}(?: as (\w+)\b(?s:.*)\b\1)?\.__dict__"
+    return rf"(?:{module}|\.) import \*|{namespace}".encode()
 
 
 def _through(module: str, name: str) -> bytes:
