@@ -120,3 +120,16 @@ def test_a_file_that_inductor_runs_a_compiler_for_is_reused_until_its_function_c
     assert suite.run("--affected").passed().reused
     project.write("mylib.py", "def step(x):\n    return x + 10\n")
     assert suite.run("--affected").outcomes == {"test_a": "failed"}
+
+
+def test_what_a_fork_server_has_written_at_an_import_is_no_input(suite, project):
+    library = """import pathlib, tempfile
+FOLDER = tempfile.TemporaryDirectory()
+TEMPLATE = pathlib.Path(FOLDER.name, "template")
+TEMPLATE.write_text("1")
+"""
+    project.write(suite.site / "library.py", library)
+    test = "import library\ndef test_it(): assert library.TEMPLATE.read_text() == '1'"
+    suite.add(a=test, b=test)
+    suite.run().passed()
+    assert len(suite.run("--affected").passed().reused) == 2

@@ -4,7 +4,7 @@ import io
 import marshal
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from rigrun.guest.inputs.files import state_of
@@ -21,8 +21,15 @@ _WITH_A_STATE = ("module", "source", "file", "library", "settings", "probe")
 class InputLog:
     """One file of entries, by a fork server or by a session and its children."""
 
-    def __init__(self, path: str, machine: Fingerprints, ignored: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        path: str,
+        machine: Fingerprints,
+        ignored: tuple[str, ...],
+        log_of_server: Callable[[str], "InputLog"],
+    ) -> None:
         """Nothing in the folders `ignored` is an input."""
+        self._log_of_server = log_of_server
         self.parents: set[str] = set()
         self._machine = machine
         self._places = machine.places
@@ -66,12 +73,20 @@ class InputLog:
             self._links[values[0]] = self._followed(values[1])
         elif kind in ("began", "counting"):
             self._unended.setdefault(values[0], kind)
-            self.parents.update(filter(None, values[1:]))
+            for parent in filter(None, values[1:]):
+                self._inherit(parent)
         elif kind == "ended":
             self._unended.pop(values[0], None)
         else:
             self._counts[kind] += 1
             self._values.setdefault(kind, set()).update(values)
+
+    def _inherit(self, parent: str) -> None:
+        """What a fork server has made is no input either. Some torches write a module at import."""
+        self.parents.add(parent)
+        server = self._log_of_server(parent)
+        self._made |= server._made
+        self._made_folders |= server._made_folders
 
     def _followed(self, path: str) -> str:
         for above in _ancestry(path) if self._links else ():

@@ -36,6 +36,7 @@ class InputRecording:
         self._began = time.time()
         self._opened_by_servers: dict[str, set[str]] = {}
         self._servers: dict[tuple[str, bool], Inputs] = {}
+        self._log_of_server = functools.cache(self._read)
         self._holds: dict[str, bool] = {}  # By group.
         self._lock = threading.RLock()
 
@@ -81,11 +82,14 @@ class InputRecording:
         """With those of the servers above it."""
         with self._lock:
             if (path, is_coarse) not in self._servers:
-                log = InputLog(path, self._machine(), self._ignored)
+                log = self._read(path) if is_coarse else self._log_of_server(path)
                 log.has_lost_calls |= is_coarse
                 opened = self._opened_by_servers.get(path, set())
                 self._servers[path, is_coarse] = self._with_parents(log, opened)
             return self._servers[path, is_coarse]
+
+    def _read(self, path: str) -> InputLog:
+        return InputLog(path, self._machine(), self._ignored, self._log_of_server)
 
     def _new_log(self) -> tuple[str, Callable[[], set[str]]]:
         path = str(self._folder / str(next(self._numbers)))
@@ -104,7 +108,7 @@ class InputRecording:
             return Inputs(doubt=str(error))
         except OSError as error:
             return Inputs(doubt=f"inotify cannot watch the project's files: {error.strerror}")
-        inputs = self._with_parents(InputLog(path, machine, self._ignored), files)
+        inputs = self._with_parents(self._read(path), files)
         Path(path).unlink(missing_ok=True)
         self.outputs.update(map(machine.places.local, inputs.outputs))
         return Inputs.together((Inputs(self._of_the_machine), inputs))
