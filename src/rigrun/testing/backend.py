@@ -95,6 +95,10 @@ class SuiteBackend(ABC):
     def answers(self, environment: str, questions: Sequence[Question]) -> list[list[str]]:
         """The fingerprints of each machine that may get a file. Raises RigrunError."""
 
+    def record_only_after(self, wait: Callable[[], None]) -> None:
+        """`wait` returns once rigrun itself has stopped reading this machine's work tree."""
+        return
+
     def inputs_without_tests(self) -> Inputs | None:
         """What the sessions that found and judged the tests have used, if that is known."""
         return None

@@ -114,6 +114,10 @@ class LocalSuiteBackend(SuiteBackend):
         assert self._interpreters.machine
         return [self._interpreters.machine.answers(environment, questions)]
 
+    def record_only_after(self, wait: Callable[[], None]) -> None:
+        assert self._interpreters.machine
+        self._interpreters.machine.wait_for_own_reads = wait
+
     def inputs_without_tests(self) -> Inputs | None:
         opened = self._interpreters.opened
         if opened.keys() != {""} or not (recording := opened[""].recording):

@@ -1,5 +1,6 @@
 """`rigrun test --affected`: what is reused, how that is shown, and what is never reused."""
 
+import os
 import shutil
 import signal
 import socket
@@ -11,6 +12,9 @@ import pytest
 from tests.support.servers import Server
 
 LIBRARY = "def one():\n    return 1\ndef two():\n    return 2\n"
+NOTES_ITS_START = (
+    "import os\nos.close(os.open(os.environ['OUT'] + '/.hidden/started', os.O_CREAT | os.O_WRONLY))"
+)
 
 
 @pytest.fixture
@@ -65,10 +69,7 @@ def test_only_the_files_that_used_a_function_run_after_it_changes(pair, project)
 
 
 def test_with_nothing_changed_it_starts_no_pytest_and_waits_for_no_gpu(pair, project):
-    project.write(
-        "conftest.py",
-        "import os\nos.close(os.open(os.environ['OUT'] + '/.hidden/started', os.O_CREAT | os.O_WRONLY))",
-    )
+    project.write("conftest.py", NOTES_ITS_START)
     (project.out / ".hidden").mkdir()
     first = pair.run("--affected").passed().record["id"]
     (project.out / ".hidden/started").unlink()
@@ -84,6 +85,29 @@ def test_with_nothing_changed_it_starts_no_pytest_and_waits_for_no_gpu(pair, pro
     holder.wait()
     pair.add(three="def test_three(): assert 0")
     assert pair.run("--affected").outcomes["test_three"] == "failed"
+
+
+def test_a_file_that_only_rigruns_own_git_has_read_is_no_input(pair, project):
+    """git reads a file whose time it cannot trust, as it does after a fresh checkout."""
+    project.write("conftest.py", NOTES_ITS_START)
+    (project.out / ".hidden").mkdir()
+    readme = project.write(".github/README.md", "one")  # pytest does not look in there.
+    project.commit()
+    os.utime(readme, (1, 1))
+    # The delay only makes the overlap with pytest likely. The result must not depend on it.
+    slow = (
+        f'#!/bin/sh\ncase "$*" in *porcelain*) sleep 0.7;; esac\nexec {shutil.which("git")} "$@"\n'
+    )
+    project.write(project.base / "slow/git", slow).chmod(0o755)
+    project.env["PATH"] = f"{project.base}/slow:{project.env['PATH']}"
+    pair.run("--affected").passed()
+    (project.out / ".hidden/started").unlink()
+    readme.write_text("two")
+
+    again = pair.run("--affected")
+
+    assert len(again.passed().reused) == 2
+    assert not (project.out / ".hidden/started").exists()
 
 
 def test_a_new_parameter_runs_one_file_to_try_the_import_and_all_if_that_fails(pair):

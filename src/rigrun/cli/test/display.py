@@ -118,6 +118,7 @@ def run_once(
             report_unchanged(unchanged, backend, session, began)
             return Outcome(recorder, whole.junit)
         fingerprint = EarlyFingerprint(request.folder, request.settings.home_path)
+        backend.record_only_after(fingerprint.wait)
         try:
             backend.discover(cancel)
             plan = Planner(backend, os.environ, passes).plan()

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from rigrun.gpus.pool import Pool
@@ -24,6 +24,8 @@ class MachineInputs:
 
     def __init__(self, home: Path, folder: Path, environ: Mapping[str, str], pool: Pool) -> None:
         self.project = project_of(folder)
+        # Whatever is opened counts for the tests, so rigrun's own reading has to be over first.
+        self.wait_for_own_reads: Callable[[], None] = lambda: None
         self._pool = pool
         self._store = PassStore(folder_of(home, environ))
         # Compilers name what they keep there by its inputs.
@@ -86,6 +88,7 @@ class MachineInputs:
             self._store.save_digests(self._digests or {})
 
     def _open_watcher(self) -> OpenWatcher:
+        self.wait_for_own_reads()
         with self._lock:
             self._opens = self._opens or OpenWatcher(str(self.project))
             return self._opens

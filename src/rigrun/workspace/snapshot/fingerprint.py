@@ -53,11 +53,15 @@ class EarlyFingerprint:
     def _take(self) -> None:
         self._value = fingerprint(self._top, self._home) if self._top else ""
 
+    def wait(self) -> None:
+        """Until git is done. It opens the files whose times it cannot trust."""
+        self._thread.join()
+
     def of(self, top: Path) -> str:
         """The work may have turned out to be in another work tree."""
         if top != self._top:
             return fingerprint(top, self._home)
-        self._thread.join()
+        self.wait()
         return self._value
 
 
