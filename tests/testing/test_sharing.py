@@ -118,6 +118,19 @@ def test_tests_that_take_worker_id_for_their_rank_run_as_the_first_worker(suite)
     assert suite.noted("d") == suite.noted("e") == ["gw0"]
 
 
+def test_a_rank_fixture_made_from_worker_id_never_sees_another_worker(suite, project):
+    """A lone rank 1 does not fail. It waits for rank 0, so a second try would come too late."""
+    project.write(
+        "conftest.py", "import pytest\n@pytest.fixture\ndef local_rank(worker_id): return worker_id"
+    )
+    ranked = "def test_{0}(local_rank): note('ranks', local_rank)"
+    # The largest file starts first, as gw0, and keeps that name until a file has been gw1.
+    holder = "def test_a(): wait_for('collected')\n" + "#" * 9000
+    suite.add(a=holder, b="note('collected')\n" + ranked.format("b"), c=ranked.format("c"))
+    assert why_again(suite.run("-j2").passed()) == []
+    assert suite.noted("ranks") == ["gw0", "gw0"]
+
+
 def test_a_file_that_needs_the_first_worker_gets_it_before_a_longer_file():
     def unit(file, **fields):
         source = SuiteFile(file=file, kinds=())

@@ -53,6 +53,7 @@ class ParsedMarks(Struct, frozen=True):
     is_benchmark: bool = False
     stays_with_its_file: bool = False
     uses_worker_id: bool = False
+    takes_worker_for_rank: bool = False  # It also has a fixture such as `local_rank`.
 
     @property
     def has_explicit_need(self) -> bool:

@@ -127,8 +127,9 @@ class UnitRun:
         locks = unit.locks.union(*(each.groups for each in marks))
         self._update(traits=unit.traits | traits, locks=locks)
         is_new = "benchmarks" in traits - unit.traits or locks != unit.locks
-        if unit.suite_needs_first_worker and any(each.uses_worker_id for each in marks):
-            # This is no lesson: it must end with the evidence that other files have given.
+        is_suspect = unit.suite_needs_first_worker and any(each.uses_worker_id for each in marks)
+        if is_suspect or any(each.takes_worker_for_rank for each in marks):
+            # This is no lesson: it must end with the evidence that other files or fixtures give.
             self._update(traits=self._unit.traits | {"first-worker"})
             is_new |= bool(unit.worker)
         return unit.rules.listing or not (is_new and (unit.rules.is_parallel or unit.is_unleased))

@@ -84,6 +84,10 @@ def describe(item: pytest.Item) -> dict[str, Any]:
         values["stays_with_its_file"] = True
     if "worker_id" in names:
         values["uses_worker_id"] = True
+        # As any worker but the first, such a test would wait for a rank 0 that never comes.
+        has_rank = any("rank" in name.split("_") for name in getattr(item, "fixturenames", ()))
+        if has_rank and not (values.get("ranks") or values.get("topology")):
+            values["takes_worker_for_rank"] = True
     if "xdist_group" in names:
         found = item.iter_markers("xdist_group")
         groups = (m.args[0] if m.args else m.kwargs.get("name", "default") for m in found)
