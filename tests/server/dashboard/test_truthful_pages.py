@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from rigrun.model.events import RankEnded
+from rigrun.model.events import Annotation, RankEnded
 from rigrun.server.dashboard.filters import FILTERS
 from rigrun.store.runs import RunFolder
 from tests.support.populated_server import store_run
@@ -162,3 +162,13 @@ def test_an_attempt_that_another_replaces_is_not_shown_as_a_cause_of_failure(sit
     }
     # A title that was simply cut off could name a folder or a selection that did not run.
     assert re.search(r"test retried -k test or [a-z ]+\.\.\.<", page)
+
+
+def test_a_note_that_begins_with_its_title_does_not_repeat_it(site):
+    suite = Suite(site.project.home, ["test_a.py"], id=4321)
+    suite.emit(Annotation("notice", "Time: 3s in tests.", title="time"))
+    suite.emit(Annotation("notice", "Timers drift.", title="Timer"))
+    suite.file("test_a.py", {"test_a": "passed"}).end()
+    page = site.text("/runs/4321")
+    assert '<div class="lines">Time: 3s in tests.<' in page
+    assert "<b>Timer</b> Timers drift." in page
