@@ -71,7 +71,9 @@ def test_only_the_files_that_used_a_function_run_after_it_changes(pair, project)
 def test_with_nothing_changed_it_starts_no_pytest_and_waits_for_no_gpu(pair, project):
     project.write("conftest.py", NOTES_ITS_START)
     (project.out / ".hidden").mkdir()
+    project.write("README.md", "pytest sees this file, and does not read it.")
     first = pair.run("--affected").passed().record["id"]
+    project.write("README.md", "So its text makes no difference.")
     (project.out / ".hidden/started").unlink()
     holder = project.start("gpu", "run", "--", "sh", "-c", 'echo > "$OUT/held"; exec sleep 600')
     project.read_out("held")

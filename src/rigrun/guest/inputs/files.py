@@ -100,10 +100,12 @@ class FileWatcher:
             return
         name, folder = arguments[0] if arguments else options.get("path"), options.get("dir_fd")
         path = absolute(name) if folder is None else _below(folder, name)
-        if self._log.has("probe", path):  # That covers all that "settings" would.
+        if self._log.has("probe", path):  # That covers all that the other kinds would.
             return
         if path and not is_installed(path) and (user := user_of(caller(2))):
-            self.note("settings" if user.startswith(_READS_SETTINGS) else "probe", path)
+            # pytest looks at all that is beside the tests, and reads none of it in native code.
+            kind = "glance" if user.startswith("_pytest.") else "probe"
+            self.note("settings" if user.startswith(_READS_SETTINGS) else kind, path)
 
     def note_mapped_files(self) -> None:
         """Native libraries, and the data that they have mapped."""

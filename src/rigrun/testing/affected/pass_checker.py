@@ -69,8 +69,8 @@ class PassChecker:
         for module, edit in edits.items():
             try:
                 untried |= self.visibility.new_modules(stored, module, edit)
-            except VisibleEditError:
-                return ReuseVerdict(f"{shown(module)} changed")
+            except VisibleEditError as how:
+                return ReuseVerdict(f"{shown(module)} changed, and {how}")
         return ReuseVerdict(untried=frozenset(untried))
 
     def is_tried(self, module: str, passes: Iterable[Pass]) -> bool:

@@ -64,8 +64,9 @@ class Passes:
             return "coverage is measured"
         if found.options.counts_warnings:
             return "--max-warnings counts the warnings of every file"
-        if found.survey and any(is_ordered for _, _, is_ordered in found.survey.tests):
-            return "marks put the tests of several files in an order"
+        for file, _, is_ordered in found.survey.tests if found.survey else ():
+            if is_ordered:
+                return f"a mark in {file} puts the tests of all files in an order"
         return "a debugger is in use" if found.options.debugs else ""
 
     def choose(self, units: list[Unit]) -> dict[str, Choice]:

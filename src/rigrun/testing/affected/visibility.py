@@ -13,7 +13,7 @@ from rigrun.testing.affected.edits import Edit, only_binds_names
 from rigrun.testing.affected.outline import Outline, Statement, outline_of
 from rigrun.testing.inputs.facts import Fact
 from rigrun.testing.inputs.fingerprints import FILES
-from rigrun.testing.inputs.places import PROJECT, Places
+from rigrun.testing.inputs.places import PROJECT, Places, shown
 from rigrun.testing.inputs.store import Pass
 
 # A test that expects this error may have passed only because a signature refused its call.
@@ -28,7 +28,7 @@ _outline_of = functools.lru_cache(256)(outline_of)
 
 
 class VisibleEditError(Exception):
-    """The pass may depend on the edit."""
+    """The pass may depend on the edit. The message says how, to follow "X changed, and"."""
 
 
 class EditVisibility:
@@ -59,10 +59,11 @@ class EditVisibility:
         self._follow(stored, Path(self._places.local(module)), edit.added, new)
         defines_classes = any(e.kind == "class" for each in new.values() for e in each.statements)
         visible_to = edit.visible_to | ({"subclasses"} if defines_classes else set())
-        if visible_to & stored.reflection:
-            raise VisibleEditError
-        if any(self._group_notices(each, module, edit, visible_to) for each in stored.groups):
-            raise VisibleEditError
+        if kinds := visible_to & stored.reflection:
+            raise VisibleEditError(f"code that it ran inspects {min(kinds)}")
+        for group in stored.groups:
+            if how := self._group_notices(group, module, edit, visible_to):
+                raise VisibleEditError(how)
         self._check_classes(stored, edit.class_names)
         return set(new)
 
@@ -72,11 +73,11 @@ class EditVisibility:
         while left:
             seen.add(name := left.pop())
             if UNPICKLED + name in stored.reflection:
-                raise VisibleEditError
+                raise VisibleEditError(f"it has unpickled the class {name}")
             for group in stored.groups:
                 found = self._class_in_group(group, name)
                 if found is None:
-                    raise VisibleEditError
+                    raise VisibleEditError(f"code that it ran uses {name}")
                 left |= found - seen
 
     def _search_for_class(self, group: str, name: str) -> set[str] | None:
@@ -99,13 +100,13 @@ class EditVisibility:
             top, files = source.partition(".")[0], list(_files_for(importer, source, member))
             is_loaded = any(top in self._packages(group) for group in stored.groups)
             if not (files or is_loaded or top in sys.stdlib_module_names):
-                raise VisibleEditError
+                raise VisibleEditError(f"brings in {top}")
             for path in files:
                 subject = self._places.portable(str(path))
                 if subject not in new and not self.has_imported(stored, subject):
                     outline = self._outline_at(path)
                     if not (outline and only_binds_names(outline)):
-                        raise VisibleEditError
+                        raise VisibleEditError(f"brings in {shown(subject)}, which runs code")
                     new[subject] = outline
                     self._follow(stored, path, outline.statements, new)
 
@@ -120,33 +121,36 @@ class EditVisibility:
             Path(e).parent.name for e in self._sources(group) if e.endswith("/__init__.py")
         }
 
-    def _search_group(
-        self, group: str, module: str, edit: Edit, visible_to: frozenset[str]
-    ) -> bool:
-        sources = self._sources(group).values()
-        return any(self._source_notices(fact, module, edit, visible_to) for fact in sources)
+    def _search_group(self, group: str, module: str, edit: Edit, visible_to: frozenset[str]) -> str:
+        """How its code could notice the edit, or "" if it could not."""
+        for subject, fact in self._sources(group).items():
+            if how := self._source_notices(fact, module, edit, visible_to):
+                return f"{shown(subject)} {how}"
+        return ""
 
     def _search_source(
         self, fact: Fact, module: str, edit: Edit, visible_to: frozenset[str]
-    ) -> bool:
+    ) -> str:
         text, is_edited = self._text(fact.fingerprint), fact.question.subject == module
-        if text is None or visible_to & _reflection_at_import(text, is_edited=is_edited):
-            return True
+        if text is None:
+            return "is missing from its record"
+        if kinds := visible_to & _reflection_at_import(text, is_edited=is_edited):
+            return f"inspects {min(kinds)}"
         if fact.question.kind == "file" and edit.signatures and _EXPECTS_A_BAD_CALL.search(text):
-            return True
+            return "expects a TypeError"
         if "subclasses" in visible_to and b"def __init_subclass__" in text:
-            return True  # It has not run yet if the new class is the first subclass.
+            return "inspects subclasses"  # That has not run yet if the new class is the first.
         # A name that was looked for in vain may be found now.
-        if _looks_up(text, fact, edit.names) or _quotes(text, fact, edit.quoted_names):
-            return True
+        if name := _looked_up(text, fact, edit.names) or _quoted(text, fact, edit.quoted_names):
+            return f"uses {name}"
         if is_edited or not (edit.added or edit.removed):
-            return False
+            return ""
         stem = Path(module.removesuffix("/__init__.py")).stem
         if re.search(_all_names_of(stem), text):
-            return True
+            return "may take all of that module's names"
         # Imported names are in use all over a project, so they count only beside the module's.
-        imported = (*edit.removed, *(each.name for each in edit.added))
-        return any(re.search(_through(stem, name), text) for name in imported)
+        imported = (*sorted(edit.removed), *(each.name for each in edit.added))
+        return next((f"uses {e}" for e in imported if re.search(_through(stem, e), text)), "")
 
 
 def is_source(fact: Fact) -> bool:
@@ -158,14 +162,14 @@ def is_source(fact: Fact) -> bool:
     return question.kind == "module" and fact.fingerprint.startswith(FILES)
 
 
-def _looks_up(text: bytes, fact: Fact, names: Iterable[str]) -> bool:
+def _looked_up(text: bytes, fact: Fact, names: Iterable[str]) -> str:
     found = (e for e in names if re.search(rf"\b{re.escape(e)}\b".encode(), text))
-    return any(_has_run(mentions.looks_up, name, text, fact) for name in found)
+    return min((e for e in found if _has_run(mentions.looks_up, e, text, fact)), default="")
 
 
-def _quotes(text: bytes, fact: Fact, names: Iterable[str]) -> bool:
+def _quoted(text: bytes, fact: Fact, names: Iterable[str]) -> str:
     found = (e for e in names if re.search(rf"""['".]{re.escape(e)}['"]""".encode(), text))
-    return any(_has_run(mentions.quotes, name, text, fact) for name in found)
+    return min((e for e in found if _has_run(mentions.quotes, e, text, fact)), default="")
 
 
 def _has_run(
@@ -214,7 +218,7 @@ def _files_for(importer: Path, source: str, member: str) -> Iterator[Path]:
             continue
         paths = [_file_of(folder.joinpath(*parts[:n])) for n in range(not level, len(parts) + 1)]
         if not all(paths[:-1] if member else paths):  # It is missing, or is no Python file.
-            raise VisibleEditError
+            raise VisibleEditError(f"brings in {source}")
         yield from filter(None, paths)
         return
 

@@ -15,7 +15,7 @@ from rigrun.testing.inputs.places import PROJECT, shown, storable
 
 State = tuple[str, int, int]  # See state_of.
 
-_WITH_A_STATE = ("module", "source", "file", "library", "settings", "probe")
+_WITH_A_STATE = ("module", "source", "file", "library", "settings", "probe", "glance")
 
 
 class InputLog:
@@ -156,12 +156,12 @@ class InputLog:
                 read.setdefault(path, state)
             elif path not in read:
                 yield "module", path, state
-        for path, state in states["probe"].items():
+        for path, state in (states["glance"] | states["probe"]).items():
             if path in read or path in modules or _is_above(path, self._places.project):
                 continue
             # Whoever looks for a data file may go on to read it in native code.
             is_data = state[0] in FILES and not path.endswith(".py") and path not in self._made
-            yield "file" if is_data else "exists", path, state
+            yield "file" if is_data and path in states["probe"] else "exists", path, state
         for path, state in read.items():
             if not (is_installed(path) and _is_of_a_build(path)):
                 yield "file", path, state
