@@ -28,10 +28,12 @@ def wait_for(condition, what="the condition", seconds=60):
 
 
 def kill_outright(*pids):
-    """SIGKILL processes so that none of them gets to react to another's death."""
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for pid in pids:
-            os.kill(int(pid), number)
+    """SIGKILL processes so that none of them gets to react to another's death. Parents come first."""
+    for pid in pids:
+        os.kill(int(pid), signal.SIGSTOP)
+    # A parent's death would orphan its child's process group, which the kernel then continues.
+    for pid in reversed(pids):
+        os.kill(int(pid), signal.SIGKILL)
 
 
 def keeper_of(pid):

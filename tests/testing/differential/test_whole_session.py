@@ -280,7 +280,10 @@ def test_a_fixture_runs_once_by_xdists_recipe(twins):
 
 
 def test_a_marked_test_with_a_random_id_passes_under_plain_pytest(twins):
-    test = "@pytest.mark.parametrize('seed', [os.urandom(8).hex()])\ndef test_y(seed): pass"
+    """Its id holds the number of its GPUs, as a random one does now and then."""
+    test = (
+        "@pytest.mark.parametrize('seed', [os.urandom(16).hex() + 'a2b'])\ndef test_y(seed): pass"
+    )
     twins.load(Case("", {"test_a.py": test}))
     twins.set(SITUATION="mixed")
     expected, seen = twins.run(as_plugin=True)

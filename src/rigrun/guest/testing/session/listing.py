@@ -13,6 +13,7 @@ import pytest
 from .. import marks
 
 _PLUGIN_HEAD_START = 5.0  # pytest-timeout gets the first try, since it lets fixtures clean up.
+_NUMBER = r"\d+(?:\.\d+)?"
 ORDER_MARKS = ("order", "run", "first", "last")
 _KEPT_TOGETHER = (*ORDER_MARKS, "dependency", "depends", "incremental", "xdist_group", "snapshot")
 
@@ -66,12 +67,19 @@ def with_earlier_names(
     known, random = set(earlier.values()), set()
     for position, id in now.items():
         function = position.partition("#")[0]
-        # An id that has the number of GPUs in it is that of another test.
-        is_counted = cards > 1 and str(cards) in re.findall(r"\d+", id.partition("[")[2])
+        is_counted = cards > 1 and _has_count(id, earlier.get(position, ""), cards)
         if id not in known and sizes[0][function] == sizes[1][function] and not is_counted:
             random.add(function)
     renamed = {id: earlier.get(at, id) for at, id in now.items() if at.partition("#")[0] in random}
     return {renamed.get(id, id): item for id, item in named.items()}
+
+
+def _has_count(id: str, earlier_id: str, cards: int) -> bool:
+    """An id with the number of GPUs in it is that of another test. Random hex has digits too."""
+    parameters, before = id.partition("[")[2], earlier_id.partition("[")[2]
+    has_the_same_words = re.split(_NUMBER, parameters) == re.split(_NUMBER, before)
+    parts = re.findall(_NUMBER if has_the_same_words else r"[A-Za-z\d.]+", parameters)
+    return str(cards) in parts
 
 
 def describe(item: pytest.Item) -> dict[str, Any]:
