@@ -106,7 +106,7 @@ class Masker:
             changes = {
                 name: self.fields(item, keep=keep)
                 for name, item in structs.asdict(value).items()
-                if name not in keep
+                if item and name not in keep
             }
             masked = structs.replace(value, **changes)
         return masked  # type: ignore[no-any-return]

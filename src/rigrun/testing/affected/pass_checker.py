@@ -45,6 +45,7 @@ class PassChecker:
         self._verdicts: dict[str, ReuseVerdict] = {}  # By group.
         self._edit = functools.cache(self._find_edit)
         self._spells_out = functools.cache(self._search_for_path)
+        self._tie_in = functools.cache(self._find_tie)
         self.visibility = EditVisibility(places, self.facts, self._text)
 
     def prepare(self, passes: Iterable[Pass]) -> None:
@@ -88,13 +89,17 @@ class PassChecker:
         """A file that spells out the path of the pass's checkout, if that is not this one."""
         if stored.checkout in ("", storable(self._places.project)):
             return ""
-        for fact in (fact for group in stored.groups for fact in self.facts(group) or ()):
+        ties = (self._tie_in(group, stored.checkout) for group in stored.groups)
+        return next(filter(None, ties), "")
+
+    def _find_tie(self, group: str, checkout: str) -> str:
+        for fact in self.facts(group) or ():
             subject = fact.question.subject
             is_own = subject.startswith(PROJECT) and not is_installed(subject)
             is_read = fact.question.kind in ("module", "file") and fact.fingerprint.startswith(
                 FILES
             )
-            if is_own and is_read and self._spells_out(subject, stored.checkout):
+            if is_own and is_read and self._spells_out(subject, checkout):
                 return shown(subject)
         return ""
 

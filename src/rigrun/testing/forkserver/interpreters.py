@@ -66,7 +66,7 @@ class Interpreters:
                 python, environ = prepared.python, environ | prepared.variables
                 if self.machine:
                     self.machine.add_environment(name, python, environ)
-            machine = self.machine if settings.test.record else None
+            machine = self.machine if settings.test.record and not rules.listing else None
             with self._lock:
                 environ |= self._kernels.variables(environ, python)
             if rules.share:  # Or the first process on a card would take most of its memory.
