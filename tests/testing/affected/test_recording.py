@@ -112,14 +112,25 @@ def test_mocks_and_pickles_meet_nothing_of_the_recorder(suite):
 def test_a_file_that_inductor_runs_a_compiler_for_is_reused_until_its_function_changes(
     suite, project
 ):
-    project.write("mylib.py", "def step(x):\n    return x + 1\n")
     suite.add(
         a="import torch, mylib\ndef test_a(): assert torch.compile(mylib.step)(torch.zeros(1)) == 1"
     )
-    suite.run().passed()
-    assert suite.run("--affected").passed().reused
+    # With a space in rigrun's home, Inductor uses its own cache. The second kernel is added to it.
+    for factor in (1, uuid.uuid4().time_low):
+        project.write("mylib.py", f"def step(x):\n    return x * {factor} + 1\n")
+        suite.run().passed()
+        assert suite.run("--affected").passed().reused
     project.write("mylib.py", "def step(x):\n    return x + 10\n")
     assert suite.run("--affected").outcomes == {"test_a": "failed"}
+
+
+def test_tritons_own_cache_is_no_input(suite, project):
+    project.env["TRITON_HOME"] = project.base / "triton"
+    kernel = project.write(project.base / "triton/.triton/cache/kernel", "old")
+    suite.add(a=f"def test_a(): assert open({str(kernel)!r}).read()")
+    suite.run().passed()
+    kernel.unlink()
+    assert suite.run("--affected").passed().reused
 
 
 def test_what_a_fork_server_has_written_at_an_import_is_no_input(suite, project):

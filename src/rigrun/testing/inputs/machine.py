@@ -2,8 +2,11 @@
 
 import contextlib
 import functools
+import getpass
+import os
+import tempfile
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from rigrun.gpus.pool import Pool
@@ -33,6 +36,7 @@ class MachineInputs:
             str(home / kernel_caches.FOLDER),
             str(kernel_caches.IN_CONTAINER),
             *filter(None, [environ.get(JOB_HOME), *kernel_caches.folders_in(environ)]),
+            *map(str, _compilers_own_caches(environ)),
         )
         self._environments: dict[str, tuple[str, Mapping[str, str]]] = {}
         self._fingerprints: dict[str, Fingerprints] = {}
@@ -103,3 +107,10 @@ class MachineInputs:
         usable = pool.candidates(Need(1))
         cards = sorted((each.model, each.memory) for each in pool.gpus if each.uuid in usable)
         return f"{cards} {pool.inventory.driver}"
+
+
+def _compilers_own_caches(environ: Mapping[str, str]) -> Iterator[Path]:
+    """Where Triton and Inductor keep kernels when no variable names a folder."""
+    yield Path(environ.get("TRITON_HOME") or os.path.expanduser("~"), ".triton/cache")
+    with contextlib.suppress(KeyError, OSError):  # A container's user may have no name.
+        yield Path(tempfile.gettempdir(), f"torchinductor_{getpass.getuser()}")
