@@ -12,6 +12,7 @@ import random
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
@@ -207,16 +208,20 @@ class Chaos:
         argv += [str(int(seconds * 1e6)), f"{seconds:.3f}"]
         # Half the signals wait for the lease. The others land anywhere from start-up on.
         await_lease, delay, pause = dice.random() < 0.5, dice.random(), dice.random()
-        with subprocess.Popen(
-            argv,
-            env=env,
-            cwd=self.project.root,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-            **self.options,
-        ) as started:
+        # Nothing reads stderr until the lease has come, and a long wait would fill a pipe.
+        with (
+            tempfile.TemporaryFile() as stderr,
+            subprocess.Popen(
+                argv,
+                env=env,
+                cwd=self.project.root,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                start_new_session=True,
+                **self.options,
+            ) as started,
+        ):
             client, run = procfs.find(started.pid), None
             if "--detach" in argv:
                 run = RunFolder(self.project.home, int(started.stdout.read()))
@@ -228,7 +233,9 @@ class Chaos:
                     time.sleep(0.01)
                 time.sleep(delay * (seconds if await_lease else 2))
                 self.disturb(client, victims, None if is_kill else pause)
-            errors, code = started.communicate(timeout=600)[1].decode(), started.returncode
+            started.communicate(timeout=600)
+            stderr.seek(0)
+            errors, code = stderr.read().decode(), started.returncode
         if run:
             run.await_end()
             lines = (run.path / "events.jsonl").read_text().splitlines()
