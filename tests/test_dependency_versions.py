@@ -16,9 +16,8 @@ SAMPLE = """
     tests/perf/stats tests/perf/test_check.py tests/server/api tests/server/wheels tests/settings
     tests/store/history tests/test_stored_formats.py
     """.split()  # noqa: SIM905
-LEFT_OUT = (
-    "not test_the_views and not never_comes_back"  # The first needs torch, the second is slow.
-)
+# The first needs torch, the second is slow, and the third needs a tool that only .venv has.
+LEFT_OUT = "not test_the_views and not never_comes_back and not schemathesis"
 
 
 def call(*argv):
